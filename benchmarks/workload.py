@@ -1,0 +1,44 @@
+"""The 4,320-fit workload through `vb.fit_many`: python benchmarks/workload.py [--repeats N] [--seed N]
+
+The clock covers the whole call: preparing the problems, fitting, and building the results.
+"""
+
+import argparse
+import resource
+import time
+import warnings
+
+import action_study
+import jax
+
+import vbjax as vb
+
+SETTINGS = [("spm", "spm"), ("spm", "default"), ("estimated_noise", "default")]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=1, help="warm calls; the median is reported")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", vb.FitWarning)
+    data = action_study.recordings(options.seed)
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
+    print("priors           search   first (s)  warm (s)  iterations  most  converged  peak host memory (GB)")
+    for priors, search in SETTINGS:
+        models, seconds = action_study.models(priors), []
+        for _ in range(1 + options.repeats):
+            began = time.perf_counter()
+            study = vb.fit_many(models, data, search=search, progress=False)
+            seconds.append(time.perf_counter() - began)
+        table, warm = study.summary(), sorted(seconds[1:])[options.repeats // 2]
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        print(
+            f"{priors:16} {search:8} {seconds[0]:9.2f} {warm:9.2f} {table.iterations.mean():11.1f} "
+            f"{table.iterations.max():5} {(table.status == 'converged').sum():5}/{len(table)} {peak:10.2f}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What a model, a prior, a source, data and a result are."""

@@ -1,0 +1,94 @@
+"""Links from unconstrained space to a parameter's natural units, held as plain data so that they can be saved."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from vbjax.core.arrays import Floats, Shape
+
+# NumPyro's transforms, with the arguments that rebuild each.
+ELEMENTWISE = {
+    "ExpTransform": (),
+    "SigmoidTransform": (),
+    "SoftplusTransform": (),
+    "AffineTransform": ("loc", "scale"),
+    "PowerTransform": ("exponent",),
+}
+JOINT = {"StickBreakingTransform": (), "OrderedTransform": (), "CorrCholeskyTransform": ()}
+ARGUMENTS = ELEMENTWISE | JOINT
+JOINT_DRAWS = 40_000
+
+
+class Marginals(NamedTuple):
+    """What a summary says of each element, in natural units."""
+
+    mean: Floats
+    sd: Floats
+    median: Floats
+    lower: Floats
+    upper: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """A chain of NumPyro transforms, each given by its name and arguments."""
+
+    steps: tuple[tuple[str, tuple[Floats, ...]], ...] = ()
+
+    @classmethod
+    def of(cls, transforms: list[Any]) -> "Link":
+        steps: list[tuple[str, tuple[Floats, ...]]] = []
+        for transform in transforms:
+            name = type(transform).__name__
+            if name == "ComposeTransform":
+                steps += cls.of(transform.parts).steps
+            elif name == "IndependentTransform":
+                steps += cls.of([transform.base_transform]).steps
+            elif name in ARGUMENTS:
+                steps.append((name, tuple(np.array(getattr(transform, key), float) for key in ARGUMENTS[name])))
+            elif name != "IdentityTransform":
+                raise ValueError(f"it uses {name}, and only {', '.join(ARGUMENTS)} are supported")
+        return cls(tuple(steps))
+
+    def _transforms(self) -> list[Any]:
+        if not self.steps:
+            return []
+        from numpyro.distributions import transforms  # slow to import, and a DCM never needs it
+
+        return [getattr(transforms, name)(*arguments) for name, arguments in self.steps if name in ARGUMENTS]
+
+    def __call__(self, value: Any) -> Any:
+        for transform in self._transforms():
+            value = transform(value)
+        return value
+
+    def inverse(self, value: Any) -> Any:
+        for transform in reversed(self._transforms()):
+            value = transform.inv(value)
+        return value
+
+    def natural_shape(self, shape: Shape) -> Shape:
+        for transform in self._transforms():
+            shape = transform.forward_shape(shape)
+        return shape
+
+    def marginals(self, mean: Floats, covariance: Floats, level: float) -> Marginals:
+        """Moments and a central interval of the linked value, when the unconstrained one is Gaussian."""
+        if not 0 < level < 1:
+            raise ValueError(f"level is a probability between 0 and 1, such as 0.9; got {level}.")
+        tail = (1 - level) / 2
+        sd = np.sqrt(np.diag(covariance)).reshape(mean.shape)
+        if not self.steps:
+            return Marginals(mean, sd, mean, mean + ndtri(tail) * sd, mean - ndtri(tail) * sd)
+        if any(name in JOINT for name, _ in self.steps) and np.isfinite(covariance).all():
+            draws = np.random.default_rng(0).multivariate_normal(mean.ravel(), covariance, JOINT_DRAWS)
+            values = np.asarray(self(draws.reshape(-1, *mean.shape)))
+            return Marginals(values.mean(0), values.std(0), *np.quantile(values, [0.5, tail, 1 - tail], axis=0))
+        nodes, weights = np.polynomial.hermite_e.hermegauss(96)
+        values = np.asarray(self(mean + np.multiply.outer(np.r_[0, ndtri(tail), -ndtri(tail), nodes], sd)))
+        shifts = values[3:] - values[0]
+        shift = np.average(shifts, axis=0, weights=weights)
+        spread = np.sqrt(np.average((shifts - shift) ** 2, axis=0, weights=weights))
+        return Marginals(values[0] + shift, spread, values[0], values[1:3].min(0), values[1:3].max(0))

@@ -1,0 +1,110 @@
+"""Fits of several subjects and models."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vbjax.core.errors import listed
+from vbjax.core.fit import Fit
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# The subject, which may be (subject, visit), and the model.
+Key = tuple[Hashable, Hashable]
+
+
+def subject_and_visit(subject: Hashable) -> tuple[Any, Any]:
+    return subject if isinstance(subject, tuple) else (subject, None)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """Fits by (subject, model), in the order given. An entry that could not be fitted holds the reason instead."""
+
+    entries: dict[Key, Fit | str] = field(default_factory=dict)
+
+    @cached_property
+    def subjects(self) -> list[Hashable]:
+        return list(dict.fromkeys(subject for subject, _ in self.entries))
+
+    @cached_property
+    def models(self) -> list[Hashable]:
+        return list(dict.fromkeys(model for _, model in self.entries))
+
+    def __getitem__(self, key: tuple[Any, ...]) -> Fit:
+        """`study[subject, model]`, `study[(subject, visit), model]` or `study[subject, visit, model]`."""
+        if isinstance(key, tuple) and len(key) == 3:
+            key = (key[:2], key[2])
+        if key not in self.entries:
+            raise KeyError(f"No fit {key!r}; use study[subject, model], with a model among {listed(self.models)}.")
+        entry = self.entries[key]
+        if isinstance(entry, str):
+            raise KeyError(f"{key!r} was not fitted: {entry}")
+        return entry
+
+    def fits(self, model: Hashable) -> dict[Hashable, Fit]:
+        """Every subject's fit of one model. Raises if one is absent, so that nobody is dropped unnoticed."""
+        return {subject: self[subject, model] for subject in self.subjects}
+
+    @property
+    def free_energy(self) -> "pd.DataFrame":
+        return self._grid(lambda fit: fit.free_energy, np.nan)
+
+    @property
+    def converged(self) -> "pd.DataFrame":
+        return self._grid(lambda fit: fit.converged, False)
+
+    @property
+    def failures(self) -> dict[Key, str]:
+        """The reason for each entry that is absent, failed or did not converge."""
+        return {
+            key: entry if isinstance(entry, str) else entry.reason
+            for key, entry in self.entries.items()
+            if isinstance(entry, str) or entry.status not in ("converged", "stored")
+        }
+
+    def summary(self) -> "pd.DataFrame":
+        """One row per entry: subject, visit, model, free_energy, status, iterations, kept, reason."""
+        import pandas as pd
+
+        rows = [
+            (*subject_and_visit(subject), model, np.nan, "not_fitted", 0, "", entry)
+            if isinstance(entry, str)
+            else (
+                *subject_and_visit(subject),
+                *(model, entry.free_energy, str(entry.status), entry.iterations, entry.kept, entry.reason),
+            )
+            for (subject, model), entry in self.entries.items()
+        ]
+        columns = ["subject", "visit", "model", "free_energy", "status", "iterations", "kept", "reason"]
+        return pd.DataFrame(rows, columns=columns)
+
+    def parameters(self) -> "pd.DataFrame":
+        """A long table of the free parameters' Gaussian posteriors, in unconstrained space."""
+        import pandas as pd
+
+        rows = []
+        for (subject, model), entry in self.entries.items():
+            if isinstance(entry, Fit):
+                belief, who = entry.posterior, (*subject_and_visit(subject), model)
+                moments = belief.vector[belief.free].tolist(), np.sqrt(np.diag(belief.covariance)).tolist()
+                rows += [(*who, *element) for element in zip(belief.labels, *moments, strict=True)]
+        return pd.DataFrame(rows, columns=["subject", "visit", "model", "parameter", "mean", "sd"])
+
+    def _grid(self, read: Callable[[Fit], Any], absent: Any) -> "pd.DataFrame":
+        import pandas as pd
+
+        entries = ([self.entries.get((subject, model)) for model in self.models] for subject in self.subjects)
+        values = [[read(entry) if isinstance(entry, Fit) else absent for entry in row] for row in entries]
+        if any(isinstance(subject, tuple) for subject in self.subjects):
+            index = pd.MultiIndex.from_tuples(map(subject_and_visit, self.subjects), names=["subject", "visit"])
+        else:
+            index = pd.Index(self.subjects, name="subject")
+        return pd.DataFrame(values, index=index, columns=pd.Index(self.models, name="model", tupleize_cols=False))
+
+    def __repr__(self) -> str:
+        return f"Study({len(self.subjects)} subjects x {len(self.models)} models, {len(self.failures)} failures)"

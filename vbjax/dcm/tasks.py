@@ -1,0 +1,109 @@
+"""A DCM and a recording as a problem for the driver."""
+
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from vbjax.core.arrays import Floats, padded_size
+from vbjax.core.belief import Belief
+from vbjax.core.errors import UnsupportedModelError
+from vbjax.core.noise import Precision
+from vbjax.dcm import priors
+from vbjax.dcm.model import DCM
+from vbjax.dcm.predictor import Design, Predictor, working_bytes
+from vbjax.dcm.recording import SOURCE, Recording
+from vbjax.dcm.result import DCMFit
+from vbjax.inference.compilation import compiled
+from vbjax.inference.precisions import PrecisionPriors
+from vbjax.inference.problem import Block, Problem, Start, Task
+
+
+class DCMTasks:
+    """Builds the tasks of one call, preparing each model and each recording once however many pairs they are in."""
+
+    def __init__(self) -> None:
+        self._named, self._select = cache(named), cache(Recording.select)
+        self._prior, self._predictor = cache(priors.parameter_prior), cache(Predictor.of)
+        self._design, self._blocks, self._noise = cache(Design.of), cache(_blocks), cache(_noise)
+        self._used_inputs, self._empty_inputs = cache(_used_inputs), cache(_empty_inputs)
+        self._starts: dict[tuple[int, int], Start] = {}
+
+    def __call__(self, model: DCM, recording: Recording) -> Task:
+        _require_supported(model, recording)
+        model = self._named(model, recording.regions, tuple(recording.inputs))
+        recording = self._select(recording, model.regions, model.inputs)
+        blocks, prior = self._blocks(recording), self._prior(model)
+        if empty := self._used_inputs(prior) & self._empty_inputs(recording):
+            raise ValueError(f"Input {min(empty)!r} is empty: it is zero throughout the run.")
+        if model.modes is not None and model.is_confined_to_modes:
+            prior = priors.confined_to_modes(prior, recording, model.modes)
+        (predictor, variances), design = self._predictor(prior), self._design(recording)
+        noise_prior, precision_priors = self._noise(model.priors, model.stored_noise_prior, recording)
+        start = Start(np.zeros_like(variances), precision_priors.centre)
+        start = self._starts.setdefault((len(variances), id(precision_priors)), start)
+        problem = Problem(predictor, design, blocks, variances, precision_priors, start)
+        return Task(problem, prior, noise_prior, working_bytes(predictor, design), partial(_finish, model, recording))
+
+
+def named(model: DCM, regions: tuple[str, ...], inputs: tuple[str, ...]) -> DCM:
+    """The model, taking from the data any names that it lacks."""
+    if model.regions is not None and model.inputs is not None:
+        return model
+    if (len(model.regions or regions), len(model.inputs or inputs)) != model.c.shape:
+        raise ValueError(
+            f"The model has {len(model.c)} regions and {model.c.shape[1]} inputs, but the data have the regions "
+            f"{list(regions)} and the inputs {list(inputs)}; give from_matrices the names to use."
+        )
+    return model.replace(regions=model.regions or regions, inputs=model.inputs or inputs)
+
+
+def predict(model: DCM, parameters: Any, recording: Recording) -> tuple[Recording, Floats]:
+    """The part of the recording that the model covers, and its BOLD signal. Absent parameters take their prior mean."""
+    _require_supported(model, recording)
+    model = named(model, recording.regions, tuple(recording.inputs))
+    recording = recording.select(model.regions or (), model.inputs or ())
+    prior = priors.parameter_prior(model)
+    vector = prior.vector_with(parameters, "parameters")
+    predictor, variances = Predictor.of(Belief(prior.layout, vector, prior.free, prior.covariance))
+    arguments = predictor, np.zeros_like(variances), Design.of(recording)
+    return recording, np.array(compiled(_prediction, (), *arguments)(*arguments))[:, : recording.steps].T
+
+
+def _prediction(predictor: Predictor, coordinates: Any, design: Design) -> Any:
+    return predictor.linearise(coordinates, design).predictions[0]
+
+
+def _require_supported(model: DCM, recording: Any) -> None:
+    if model.stochastic:
+        raise UnsupportedModelError("This is a stochastic DCM, which vbjax cannot fit yet.")
+    if not isinstance(recording, Recording):
+        raise TypeError(f"A DCM needs data from vb.dcm.prepare or a reader in vb.io; got {type(recording).__name__}.")
+
+
+def _used_inputs(prior: Belief) -> set[str]:
+    sd = prior.sd
+    if not (sd["C"].any() or prior.mean["C"].any()):
+        raise ValueError("No input drives any region, so the model predicts nothing.")
+    used = sd["B"].any(axis=(0, 1)) | sd["C"].any(axis=0)
+    return {name for name, is_used in zip(prior.layout.axes["C"][1], used, strict=True) if is_used}
+
+
+def _empty_inputs(recording: Recording) -> set[str]:
+    return {name for name, values in recording.inputs.items() if not (np.abs(values) > 1e-12).any()}
+
+
+def _blocks(recording: Recording) -> tuple[Block]:
+    recording.require_signal()
+    return (Block.of(recording.bold.T, padded_size(recording.steps), recording.confounds),)
+
+
+def _noise(
+    prior_set: str, stored: tuple[Precision, ...] | None, recording: Recording
+) -> tuple[dict[str, Precision], PrecisionPriors]:
+    noise_prior = priors.noise_prior(prior_set, stored, recording)
+    return noise_prior, PrecisionPriors.of(list(noise_prior.values()), np.isfinite(recording.bold).sum(axis=0).tolist())
+
+
+def _finish(model: DCM, recording: Recording, predictions: Any, _extras: None, **fields: Any) -> DCMFit:
+    return DCMFit(model=model, data=recording, prediction={SOURCE: predictions[0][:, : recording.steps].T}, **fields)

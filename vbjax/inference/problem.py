@@ -1,0 +1,111 @@
+"""One inversion, as arrays. A model family builds these; the driver and the batches see nothing else.
+
+Zeros are harmless in every array here, so problems of different sizes are made alike by padding with zeros.
+The search moves in the prior's principal axes, where the prior is N(0, diag(variances)).
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from jax import Array
+
+from vbjax.core.arrays import Floats, pad, padded_size
+from vbjax.core.belief import Belief
+from vbjax.core.noise import Precision
+from vbjax.inference.precisions import PrecisionPriors
+
+
+class Linearisation(NamedTuple):
+    predictions: tuple[Array, ...]  # per block: (precisions, samples)
+    jacobians: tuple[Array, ...]  # per block: (precisions, samples, coordinates)
+    extras: Any = None  # whatever else the family wants back from the final point, such as states
+
+
+class PriorTerms(NamedTuple):
+    """A log prior density with its derivatives, apart from the constant that the entropy of the posterior cancels."""
+
+    value: Array
+    gradient: Array
+    curvature: Array
+
+
+class Predictor(Protocol):
+    """A pytree that holds a model."""
+
+    def linearise(self, coordinates: Array, design: Any) -> Linearisation: ...
+
+    def adjust_prior(self, coordinates: Array, gaussian: PriorTerms) -> PriorTerms: ...
+
+
+class Block(NamedTuple):
+    """Series of equal length, each with its own noise precision and its own weights on the confounds."""
+
+    values: Any  # (precisions, samples), zero where not observed
+    observed: Any  # (precisions, samples)
+    confounds: Any  # (precisions, samples, confounds), with orthogonal columns
+
+    @classmethod
+    def of(cls, values: Floats, samples: int, confounds: Floats | None = None) -> "Block":
+        """From series with NaN in their gaps and confounds with time first, both padded to `samples`."""
+        observed = ~np.isnan(values)
+        if confounds is None:
+            rotated = np.zeros((len(values), samples, 0))
+        else:
+            by_gaps = {seen.tobytes(): seen for seen in observed}
+            bases = {gaps: _orthogonal(confounds * seen[:, None]) for gaps, seen in by_gaps.items()}
+            shape = (samples, padded_size(confounds.shape[1], multiple=4))
+            rotated = np.stack([pad(bases[seen.tobytes()], shape) for seen in observed])
+        shape = (len(values), samples)
+        return cls(pad(np.where(observed, values, 0), shape), pad(observed, shape), rotated)
+
+
+def _orthogonal(confounds: Floats) -> Floats:
+    """A rotation, which changes nothing under an isotropic prior. Redundant columns are dropped."""
+    left, sizes, _ = np.linalg.svd(confounds, full_matrices=False)
+    return (left * sizes)[:, sizes > sizes.max(initial=0) * max(confounds.shape) * np.finfo(float).eps]
+
+
+class Axes(NamedTuple):
+    """The map from coordinates to a family's parameters: `offset + directions @ coordinates`."""
+
+    offset: Any
+    directions: Any
+
+    def __call__(self, coordinates: Array) -> Array:
+        return self.offset + self.directions @ coordinates
+
+
+def search_space(prior: Belief, multiple: int) -> tuple[Axes, Floats]:
+    """The prior's principal axes and their variances, padded to a multiple of `multiple`."""
+    directions, variances = prior.principal_axes
+    size = padded_size(len(variances), multiple)
+    placed = np.zeros((len(prior.vector), size))
+    placed[prior.free, : len(variances)] = directions
+    return Axes(prior.vector, placed), pad(variances, (size,))
+
+
+class Start(NamedTuple):
+    coordinates: Any
+    log_precision: Any
+
+
+class Problem(NamedTuple):
+    """Problems in a study share these parts by identity, and a shared part is prepared and sent once."""
+
+    predictor: Predictor
+    design: Any
+    blocks: tuple[Block, ...]
+    variances: Any  # (coordinates,)
+    precision_priors: PrecisionPriors
+    start: Start
+
+
+class Task(NamedTuple):
+    """A problem, with what the host needs to schedule it and to name its results."""
+
+    problem: Problem
+    prior: Belief
+    noise_prior: dict[str, Precision]
+    working_bytes: int  # roughly what one evaluation needs; similar sizes are batched together
+    finish: Callable[..., Any]  # (predictions, extras, **the fields common to all fits) -> a fit

@@ -1,0 +1,47 @@
+"""Where a search starts: at the prior mean, at an earlier answer, or at draws from the prior."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vbjax.core.arrays import Floats, pad
+from vbjax.core.fit import Fit, Status
+from vbjax.inference.problem import Start, Task
+
+
+def warm(task: Task, start: Fit | Mapping[str, Any]) -> Task:
+    """Start from parameters in natural units, or from a fit. A fit of another model lends the elements they share."""
+    prior, cold = task.prior, task.problem.start
+    log_precision = cold.log_precision.copy()
+    if not isinstance(start, Fit):
+        vector = prior.vector_with(start, "start")
+    elif start.status is Status.FAILED:
+        return task
+    else:
+        vector = _shared_elements(task, start)
+        for index, (name, noise) in enumerate(task.noise_prior.items()):
+            if noise.family != "fixed" and name in start.noise:
+                log_precision[index] = np.log(start.noise[name].value)
+    coordinates = (vector - prior.vector)[prior.free] @ prior.principal_axes[0]
+    return _starting(task, Start(pad(coordinates, cold.coordinates.shape), log_precision))
+
+
+def _shared_elements(task: Task, fit: Fit) -> Floats:
+    known = dict(zip(fit.posterior.layout.labels, fit.posterior.vector, strict=True))
+    if known.keys().isdisjoint(task.prior.layout.labels):
+        raise ValueError("The fit given as start has no parameter in common with the model.")
+    return np.array(list(map(known.get, task.prior.layout.labels, task.prior.vector)))
+
+
+def scattered(task: Task, count: int, seed: int) -> list[Task]:
+    """Further starts, drawn from the prior. The draws do not depend on the task's place in a batch."""
+    if not count:
+        return []
+    start, sd = task.problem.start, np.sqrt(task.prior.principal_axes[1])
+    draws = np.random.default_rng(seed).standard_normal((count, len(sd))) * sd
+    return [_starting(task, start._replace(coordinates=pad(draw, start.coordinates.shape))) for draw in draws]
+
+
+def _starting(task: Task, start: Start) -> Task:
+    return task._replace(problem=task.problem._replace(start=start))

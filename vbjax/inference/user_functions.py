@@ -1,0 +1,134 @@
+"""Checks a user's `observe`, `evolve` and `initial`, and freezes them as one step of the model."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from vbjax.core.arrays import Shape
+from vbjax.core.errors import listed, require_known
+from vbjax.core.model import Model
+from vbjax.inference.tracing import Traced, trace
+
+# The name, shape and type of each array's row.
+Signature = tuple[tuple[str, Shape, Any], ...]
+
+
+class Functions(NamedTuple):
+    """Each takes the flat unconstrained parameters. A static model's state is None."""
+
+    initial: Traced  # (parameters) -> state
+    observe: Traced  # (state, parameters, inputs) -> one prediction per source
+    evolve: Traced  # (state, parameters, inputs and observations) -> state
+
+
+class Frozen(NamedTuple):
+    functions: Functions
+    shapes: dict[str, Shape]  # of each source's prediction
+    read_by_observe: frozenset[str]
+    read_by_evolve: frozenset[str]
+
+
+class _Watched(Mapping[str, Any]):
+    """Notes which names are read, and explains one that is absent."""
+
+    def __init__(self, contents: Mapping[str, Any], kind: str, where: str) -> None:
+        self.contents, self.kind, self.where = contents, kind, where
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        require_known([name], self.contents, self.kind, self.where)
+        self.read.add(name)
+        return self.contents[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.contents
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.contents)
+
+    def __len__(self) -> int:
+        return len(self.contents)
+
+
+@contextmanager
+def _explained(where: str, parameters: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        if error.args and isinstance(error.args[0], str):
+            require_known(error.args[:1], parameters, "parameter", where)
+        raise
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        raise TypeError(
+            f"{where} must be pure JAX: use jax.numpy in place of numpy or math, and jnp.where in place of if."
+        ) from error
+
+
+def freeze(model: Model, inputs: Signature, observed: Mapping[str, Shape]) -> Frozen:
+    """`observed` gives the shape of one step's data, for the sources that have data."""
+    layout = model.converted_priors.gaussian.layout
+    vector = jax.ShapeDtypeStruct(model.converted_priors.gaussian.vector.shape, float)
+    rows = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape, dtype in inputs}
+    read: dict[str, set[str]] = {"observe": set(), "evolve": set()}
+    shapes: dict[str, Shape] = {}
+    states = []
+
+    def call(function: Callable[..., Any], where: str, state: Any, vector: Array, values: dict[str, Array]) -> Any:
+        watched, parameters = _Watched(values, "input", where), layout.natural(vector)
+        with _explained(where, parameters):
+            result = function(state, parameters, watched)
+        read[where] = watched.read
+        return result
+
+    def initial(vector: Array) -> Array | None:
+        parameters = layout.natural(vector)
+        with _explained("initial", parameters):
+            state = model.initial(parameters) if callable(model.initial) else model.initial
+        state = None if state is None else _as_array(state, "initial")
+        states.append(None if state is None else jax.ShapeDtypeStruct(state.shape, float))
+        return state
+
+    def observe(state: Any, vector: Array, values: dict[str, Array]) -> tuple[Array, ...]:
+        returned = call(model.observe, "observe", state, vector, values)
+        if not isinstance(returned, Mapping) or set(returned) != set(model.sources):
+            actual = f"the keys {listed(returned)}" if isinstance(returned, Mapping) else "no dict"
+            raise ValueError(
+                f"observe must return a dict with the keys {listed(model.sources)}, but returned {actual}."
+            )
+        predictions = {name: _as_array(returned[name], "observe") for name in model.sources}
+        for name, prediction in predictions.items():
+            shapes[name] = prediction.shape
+            if prediction.shape != observed.get(name, prediction.shape):
+                raise ValueError(
+                    f"observe returned shape {prediction.shape} for {name!r}; expected {observed[name]}, "
+                    "the shape of one step's data."
+                )
+        return tuple(predictions.values())
+
+    def evolve(state: Any, vector: Array, values: dict[str, Array]) -> Array | None:
+        if model.evolve is None:
+            return None
+        following = _as_array(call(model.evolve, "evolve", state, vector, values), "evolve")
+        if following.shape != state.shape:
+            raise ValueError(f"evolve returned shape {following.shape}; expected {state.shape}, the shape of initial.")
+        return following
+
+    traced_initial = trace(initial, vector)
+    traced_observe = trace(observe, states[0], vector, rows)
+    rows |= {name: jax.ShapeDtypeStruct(shape, float) for name, shape in shapes.items()}
+    functions = Functions(traced_initial, traced_observe, trace(evolve, states[0], vector, rows))
+    return Frozen(functions, shapes, frozenset(read["observe"]), frozenset(read["evolve"]))
+
+
+def _as_array(value: Any, where: str) -> Array:
+    try:
+        return jnp.asarray(value, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{where} must give an array of numbers; got {type(value).__name__}.") from error

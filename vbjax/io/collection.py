@@ -1,0 +1,180 @@
+"""Many DCMs by subject and model: a GCM file, or a list of files."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from vbjax.core.study import Key, Study
+from vbjax.dcm.model import DCM
+from vbjax.io.matlab import FilePath, cell_shape, naming, read_variable
+from vbjax.io.spm_dcm import StoredDCM, from_structure, read_dcm
+
+FOLDERS_ABOVE = 2  # a GCM often lies in a folder beside the subjects' folders
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Collection:
+    """DCMs by (subject, model), which `vb.fit_many` takes as it is. An unreadable entry holds the reason instead."""
+
+    entries: dict[Key, StoredDCM | str]
+
+    def __getitem__(self, key: Key) -> StoredDCM:
+        entry = self.entries[key]
+        if isinstance(entry, str):
+            raise KeyError(f"{key!r} could not be read: {entry}")
+        return entry
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self.entries)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    @property
+    def failures(self) -> dict[Key, str]:
+        return {key: entry for key, entry in self.entries.items() if isinstance(entry, str)}
+
+    @property
+    def models(self) -> dict[Hashable, DCM]:
+        """The first subject's models by name, as in a file of templates."""
+        first = next(iter(self.entries))[0]
+        return {name: self[subject, name].model for subject, name in self.entries if subject == first}
+
+    @property
+    def study(self) -> Study:
+        """The estimates that the files hold."""
+        return Study(
+            {
+                key: entry if isinstance(entry, str) else entry.fit or f"{entry.path}: it is not estimated."
+                for key, entry in self.entries.items()
+            }
+        )
+
+    def with_priors(self, priors: str) -> "Collection":
+        return Collection(
+            {
+                key: entry if isinstance(entry, str) else replace(entry, model=entry.model.with_priors(priors))
+                for key, entry in self.entries.items()
+            }
+        )
+
+    def __repr__(self) -> str:
+        return f"Collection({len(self)} DCMs, {len(self.failures)} unreadable)"
+
+
+def read_gcm(path: FilePath, *, echo_time: float | None = None) -> Collection:
+    """Read a GCM: a row per subject and a column per model, holding structures or file names.
+
+    A file name from another computer is looked up beside the GCM. Subjects are named by their folder, or else by row.
+    """
+    return _from_cells(Path(path), read_variable(path, ["GCM"])[1], echo_time)
+
+
+def read_dcms(paths: Iterable[FilePath], *, echo_time: float | None = None) -> Collection:
+    """Read DCM and GCM files. One that cannot be read is kept as a failure, with the reason.
+
+    Files in one folder with the same series are one subject, named after the folder, with models named after the
+    files. Otherwise each file is a subject of its own.
+    """
+    files = list({file.resolve(): file for file in map(Path, paths)}.values())
+    read: dict[Path, StoredDCM | Collection | str] = {}
+    for file in files:
+        try:
+            kind, value = read_variable(file, ["DCM", "GCM"])
+            if kind == "GCM":
+                read[file] = _from_cells(file, value, echo_time)
+            else:
+                with naming(file):
+                    read[file] = from_structure(value, str(file), echo_time)
+        except (ValueError, OSError) as error:
+            read[file] = str(error)
+
+    series = defaultdict(set)
+    for file, entry in read.items():
+        if isinstance(entry, StoredDCM) and entry.data is not None:
+            series[file.absolute().parent].add(entry.data.fingerprint)
+    folders = list(dict.fromkeys(file.absolute().parent for file in files))
+    folder_names = dict(zip(folders, _distinct_names([folder.resolve().parts for folder in folders]), strict=True))
+    entries: dict[Key, StoredDCM | str] = {}
+    for file, entry in read.items():
+        folder = file.absolute().parent
+        own_name = f"{folder_names[folder]}/{file.stem}" if len(folders) > 1 else file.stem
+        found: dict[Key, StoredDCM | str]
+        if isinstance(entry, Collection):
+            prefix = f"{own_name}/" if len(files) > 1 else ""
+            found = {(f"{prefix}{subject}", name): item for (subject, name), item in entry.entries.items()}
+        else:
+            found = {(folder_names[folder], file.stem) if len(series[folder]) <= 1 else (own_name, "DCM"): entry}
+        for key, item in found.items():
+            entries[(str(file), key[1]) if key in entries else key] = item
+    return Collection(entries)
+
+
+def _from_cells(path: Path, value: Any, echo_time: float | None) -> Collection:
+    shape = cell_shape(path, "GCM")
+    with naming(path):
+        if len(shape) != 2 or 0 in shape:
+            raise ValueError(f"its GCM has size {shape}; expected a cell array of subjects x models.")
+        rows, columns = shape
+        if not isinstance(value, list):
+            cells = [value]
+        elif isinstance(value[0], list):
+            cells = [cell for row in value for cell in row]
+        else:  # version 7.3 comes as one list, column by column
+            cells = [cell for row in range(rows) for cell in value[row::rows]]
+        if len(cells) != rows * columns:
+            raise ValueError("its GCM is not a cell array of structures or file names.")
+
+    names = {cell: PureWindowsPath(cell.strip()).parts for cell in cells if isinstance(cell, str) and cell.strip()}
+    depths = dict(zip(names, _distinct_depths(list(names.values())), strict=True))
+    items: list[StoredDCM | str] = []
+    for index, cell in enumerate(cells):
+        place = f"{path} {{{index // columns + 1},{index % columns + 1}}}"
+        try:
+            if isinstance(cell, str) and cell in names:
+                items.append(read_dcm(_locate(cell, depths[cell], path.absolute().parent), echo_time=echo_time))
+            else:
+                with naming(place):
+                    items.append(from_structure(cell, place, echo_time))
+        except (ValueError, OSError) as error:
+            items.append(str(error))
+
+    first_column = [names.get(cell, ())[:-1] if isinstance(cell, str) else () for cell in cells[::columns]]
+    subjects = _unique_or_numbered(_distinct_names(first_column), "subject")
+    first_row = [
+        PureWindowsPath(cell).stem if isinstance(cell, str) else getattr(item, "name", None)
+        for cell, item in zip(cells[:columns], items, strict=False)
+    ]
+    models = _unique_or_numbered(first_row, "model")
+    return Collection(dict(zip(((subject, model) for subject in subjects for model in models), items, strict=True)))
+
+
+def _locate(name: str, least_depth: int, folder: Path) -> Path:
+    """Where a stored name is now. Enough of it must match to tell it from the others, or subjects would be mixed up."""
+    parts = PureWindowsPath(name.strip()).parts  # splits on both kinds of slash
+    if Path(name).is_absolute() and Path(name).is_file():
+        return Path(name)
+    for depth in range(len(parts), least_depth - 1, -1):
+        for root in [folder, *folder.parents[:FOLDERS_ABOVE]] if depth > 1 else [folder]:
+            if (candidate := root.joinpath(*parts[-depth:])).is_file():
+                return candidate
+    raise FileNotFoundError(f"{name}: no such file, nor {Path(*parts[-least_depth:])} beside the GCM in {folder}.")
+
+
+def _distinct_depths(paths: Sequence[tuple[str, ...]]) -> list[int]:
+    """How many of its last parts tell each path from the others."""
+    endings = Counter(path[-depth:] for path in set(paths) for depth in range(1, len(path) + 1))
+    return [next((depth for depth in range(1, len(path)) if endings[path[-depth:]] == 1), len(path)) for path in paths]
+
+
+def _distinct_names(paths: Sequence[tuple[str, ...]]) -> list[str]:
+    depth = max(_distinct_depths(paths), default=1)
+    return ["/".join(path[-depth:]) for path in paths]
+
+
+def _unique_or_numbered(names: Sequence[str | None], kind: str) -> list[str]:
+    if all(names) and len(set(names)) == len(names):
+        return [str(name) for name in names]
+    return [f"{kind} {index + 1}" for index in range(len(names))]

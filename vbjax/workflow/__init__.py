@@ -1,0 +1,1 @@
+"""The verbs that run models: fitting and simulation, for every family."""

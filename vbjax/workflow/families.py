@@ -1,0 +1,59 @@
+"""Which code serves which kind of model, and how each is searched by default."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from vbjax.core.errors import require_known
+from vbjax.dcm.model import DCM
+from vbjax.inference.driver import Search
+from vbjax.inference.mode_rule import ModeRule
+from vbjax.inference.problem import Task
+from vbjax.inference.spm_rule import SPMRule
+
+SEARCHES = ("default", "spm", "mode")
+# A DCM's F is read to a tenth of a nat, and its last digits would cost most of the iterations.
+DCM_MODE = ModeRule(tolerance=1e-3)
+
+
+def is_dcm(model: Any) -> bool:
+    """Raises if `model` is no model at all."""
+    if isinstance(model, DCM):
+        return True
+    from vbjax.core.model import Model  # brings in NumPyro, which a DCM does without
+
+    if not isinstance(model, Model):
+        raise TypeError(f"Expected a vb.Model or a vb.dcm.DCM; got {type(model).__name__}.")
+    return False
+
+
+class Tasks:
+    """Builds the tasks of one call, sharing what they have in common."""
+
+    def __init__(self) -> None:
+        self._builder = cache(_builder)
+
+    def __call__(self, model: Any, data: Any) -> Task:
+        return self._builder(is_dcm(model))(model, data)
+
+
+def _builder(for_dcm: bool) -> Callable[[Any, Any], Task]:
+    if for_dcm:
+        from vbjax.dcm.tasks import DCMTasks
+
+        return DCMTasks()
+    from vbjax.inference.user_model import UserTasks
+
+    return UserTasks()
+
+
+@cache
+def rules(for_dcm: bool, search: str, max_iterations: int | None) -> Search:
+    require_known([search], SEARCHES, "search", "search=")
+    spm, mode = SPMRule(), DCM_MODE if for_dcm else ModeRule()
+    if max_iterations is not None:
+        spm, mode = replace(spm, max_iterations=max_iterations), replace(mode, max_iterations=max_iterations)
+    if search == "spm":
+        return (spm,)
+    return (spm, mode) if search == "default" and for_dcm else (mode,)
