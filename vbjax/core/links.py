@@ -57,7 +57,8 @@ class Link:
             return []
         from numpyro.distributions import transforms  # slow to import, and a DCM never needs it
 
-        return [getattr(transforms, name)(*arguments) for name, arguments in self.steps if name in ARGUMENTS]
+        classes = {name: getattr(transforms, name) for name in ARGUMENTS}  # a loaded file can name no other
+        return [classes[name](*arguments) for name, arguments in self.steps]
 
     def __call__(self, value: Any) -> Any:
         for transform in self._transforms():

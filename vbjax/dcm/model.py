@@ -142,6 +142,12 @@ class DCM:
                 raise ValueError(f"The matrices have {count} {kind}s, but {len(names)} are named: {list(names)}.")
 
     @property
+    def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The regions and the inputs, numbered if they have no names."""
+        regions = self.regions or tuple(f"region {index}" for index in range(len(self.c)))
+        return regions, self.inputs or tuple(f"input {index}" for index in range(self.c.shape[1]))
+
+    @property
     def is_confined_to_modes(self) -> bool:
         return self.modes is not None and len(self.a) > self.modes
 
@@ -157,8 +163,7 @@ class DCM:
         return f"{self.priors} ({'; '.join(notes)})" if notes else self.priors
 
     def __repr__(self) -> str:
-        regions = self.regions or [f"region {index}" for index in range(len(self.c))]
-        inputs = self.inputs or [f"input {index}" for index in range(self.c.shape[1])]
+        regions, inputs = self.names
 
         def arrows(switches: NDArray[np.bool_]) -> str:
             return ", ".join(f"{regions[source]} -> {regions[target]}" for source, target in np.argwhere(switches.T))

@@ -34,7 +34,7 @@ def parameter_prior(model: DCM) -> Belief:
     """For a model whose regions and inputs are named."""
     if model.stored_prior is not None:
         return model.stored_prior
-    names = layout(model.regions or (), model.inputs or ())
+    names = layout(*model.names)
     means = dict.fromkeys(names.shapes, 0.0) | {"A": model.a * CONNECTION_MEAN}
     variances = dict.fromkeys(names.shapes, HAEMODYNAMIC_VARIANCE) | {
         "A": model.a * CONNECTION_VARIANCE,

@@ -60,8 +60,13 @@ class DCMFit(Fit):
             return {SOURCE: self.stored_residuals}
         return {SOURCE: self.data.without_confounds(self.data.bold - self.prediction[SOURCE])}
 
-    def _precision_of(self, source: str) -> Floats:
+    @property
+    def precisions(self) -> Floats:
+        """Each region's noise precision."""
         return np.array([self.noise[region].value if self.noise else np.nan for region in self.regions])
+
+    def _precision_of(self, source: str) -> Floats:
+        return self.precisions
 
     def self_connections(self, inputs: Floats | None = None) -> Floats:
         """In Hz at the posterior mean: (regions,) with no input, or (rows, regions) under each row of `inputs`."""

@@ -62,7 +62,7 @@ def predict(model: DCM, parameters: Any, recording: Recording) -> tuple[Recordin
     """The part of the recording that the model covers, and its BOLD signal. Absent parameters take their prior mean."""
     _require_supported(model, recording)
     model = named(model, recording.regions, tuple(recording.inputs))
-    recording = recording.select(model.regions or (), model.inputs or ())
+    recording = recording.select(*model.names)
     prior = priors.parameter_prior(model)
     vector = prior.vector_with(parameters, "parameters")
     predictor, variances = Predictor.of(Belief(prior.layout, vector, prior.free, prior.covariance))
@@ -77,6 +77,8 @@ def _prediction(predictor: Predictor, coordinates: Any, design: Design) -> Any:
 def _require_supported(model: DCM, recording: Any) -> None:
     if model.stochastic:
         raise UnsupportedModelError("This is a stochastic DCM, which vbjax cannot fit yet.")
+    if recording is None:
+        raise ValueError("There are no data: the file holds only a model, as a template does.")
     if not isinstance(recording, Recording):
         raise TypeError(f"A DCM needs data from vb.dcm.prepare or a reader in vb.io; got {type(recording).__name__}.")
 

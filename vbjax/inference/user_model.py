@@ -93,6 +93,8 @@ class UserTasks:
         self._predictor = cache(_predictor)
 
     def __call__(self, model: Model, data: Data) -> Task:
+        if type(data) is not Data:
+            raise TypeError(f"A vb.Model needs vb.Data({{source: values}}); got {type(data).__name__}.")
         if absent := [name for name in model.sources if name not in data.observations]:
             raise ValueError(f"The data have no source {listed(absent)}; they have {listed(data.observations)}.")
         if unused := [name for name in data.observations if name not in model.sources]:

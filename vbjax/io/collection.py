@@ -37,6 +37,10 @@ class Collection:
         return {key: entry for key, entry in self.entries.items() if isinstance(entry, str)}
 
     @property
+    def paths(self) -> dict[Key, str]:
+        return {key: entry.path for key, entry in self.entries.items() if not isinstance(entry, str)}
+
+    @property
     def models(self) -> dict[Hashable, DCM]:
         """The first subject's models by name, as in a file of templates."""
         first = next(iter(self.entries))[0]

@@ -40,7 +40,7 @@ def belief(mean: Any, covariance: Any, model: DCM, mean_name: str, covariance_na
     if not isinstance(mean, dict):
         raise ValueError(f"{mean_name} is not a structure of parameters.")
     by_region = numbers(lookup(mean, "decay", 0), f"{mean_name}.decay").size > 1
-    layout = priors.layout(model.regions or (), model.inputs or (), decay_by_region=by_region)
+    layout = priors.layout(*model.names, decay_by_region=by_region)
     vector = _joined(mean, layout, mean_name)
     if isinstance(covariance, dict):
         return Belief.from_full(layout, vector, _joined(covariance, layout, covariance_name))
@@ -67,7 +67,7 @@ def _matlab_order(layout: Layout, gap_after_c: int = 0) -> Any:
 
 def _dcm8_beliefs(dcm: dict[str, Any], model: DCM) -> tuple[Belief, Belief]:
     """The prior and posterior. A file without the long vectors gives A, B and C alone, and NaN for what it lacks."""
-    axes = priors.layout(model.regions or (), model.inputs or ()).axes
+    axes = priors.layout(*model.names).axes
     connections = {name: axes[name] for name in CONNECTIONS}
     whole = {"rate_scale": (), **connections, "haemodynamics": (*axes["transit"], DCM8_HAEMODYNAMICS)}
     short, long = (

@@ -1,0 +1,3 @@
+from vbjax.cli.main import app
+
+app(prog_name="vbjax")

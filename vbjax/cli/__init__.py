@@ -1,0 +1,1 @@
+"""The `vbjax` command. Only the command that runs imports JAX."""

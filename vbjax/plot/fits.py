@@ -1,0 +1,116 @@
+"""One fit: predicted and observed series, parameters with intervals, and posterior correlations."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+
+from vbjax.core.arrays import Floats
+from vbjax.core.fit import Fit, Status
+from vbjax.dcm.checks import check
+from vbjax.dcm.result import SELF_MODULATION_UNIT, DCMFit
+from vbjax.plot.style import BLUE, GREY, VERMILION, open_frame, plain
+
+MOST_SERIES, MOST_LABELS = 12, 60
+
+
+def fit(result: Fit) -> Figure:
+    """Predicted and observed series, parameters with 90% intervals, and posterior correlations."""
+    if result.status is Status.FAILED:
+        raise ValueError(f"A failed fit has nothing to plot. {result.reason}")
+    table, title = result.summary(), f"F = {result.free_energy:.2f}, {result.status}"
+    if isinstance(result, DCMFit):
+        table = table[table["kind"].isin(["A", "B", "C"])]
+        labels = [_connection_label(row) for row in table.itertuples()]
+        checks = check(result)
+        title += (
+            f"; priors: {result.prior_set}\n{checks.variance_explained:.1f}% explained, largest connection "
+            f"{checks.largest_connection:.2f} Hz, {checks.estimable_parameters:.1f} estimable parameters"
+            f"{': flat-lined' if checks.flat_lined else ''}"
+        )
+    else:
+        table = table[[not label.startswith("precision[") for label in table.index]]
+        labels = list(table.index)
+
+    series = _series(result)
+    shown = dict(list(series.items())[:MOST_SERIES])
+    heights = [
+        0.6 + 1.1 * len(shown),
+        max(3.2, 1.2 + 0.2 * min(max(len(table), len(result.posterior.free)), MOST_LABELS)),
+    ]
+    figure = plt.figure(figsize=(12, sum(heights) + 0.6), layout="constrained")
+    figure.suptitle(plain(title), fontsize=11)
+    top, bottom = figure.subfigures(2, 1, height_ratios=heights)
+    if shown:
+        _draw_series(top.subplots(len(shown), sharex=True, squeeze=False)[:, 0], shown, result)
+    if len(shown) < len(series):
+        top.suptitle(f"The first {len(shown)} of {len(series)} series", fontsize=9)
+    left, right = bottom.subplots(1, 2, width_ratios=[1, 1.3])
+    _draw_intervals(left, labels, table)
+    _draw_correlations(right, result)
+    return figure
+
+
+def _connection_label(row: Any) -> str:
+    if row.kind == "C":
+        return f"{row.input} drives {row.target} ({row.unit.split(' per')[0]})"
+    arrow = f"{row.source} → {row.target}"
+    if row.kind == "A":
+        return f"{arrow} (Hz)"
+    return f"{row.input} on {arrow} ({'share' if row.unit == SELF_MODULATION_UNIT else 'Hz'})"
+
+
+def _series(result: Fit) -> dict[str, tuple[Floats, Floats]]:
+    """Observed and predicted values, by name. A DCM's observations have the confounds taken out."""
+    series = {}
+    for source, predicted in result.prediction.items():
+        observed = predicted + result.residuals[source]
+        names = (
+            result.regions
+            if isinstance(result, DCMFit)
+            else result.posterior.layout.element_labels(source, predicted.shape[1:])
+        )
+        columns = (values.reshape(len(values), -1).T for values in (observed, predicted))
+        series |= dict(zip(names, zip(*columns, strict=True), strict=True))
+    return series
+
+
+def _draw_series(panels: Any, series: dict[str, tuple[Floats, Floats]], result: Fit) -> None:
+    spacing, label = (result.data.tr, "Time (s)") if isinstance(result, DCMFit) else (1, "Step")
+    for axes, (name, (observed, predicted)) in zip(panels, series.items(), strict=True):
+        time = spacing * np.arange(len(observed))
+        axes.plot(time, observed, ".-", color=GREY, linewidth=0.5, markersize=2.5, label="observed")
+        axes.plot(time, predicted, color=BLUE, linewidth=1.4, label="predicted")
+        axes.set_ylabel(plain(name))
+        axes.margins(x=0.005)
+        open_frame(axes)
+    panels[0].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)
+    panels[-1].set_xlabel(label)
+
+
+def _draw_intervals(axes: Axes, labels: list[str], table: Any) -> None:
+    rows = np.arange(len(table))
+    colours = np.where((table["lower"] > 0) | (table["upper"] < 0), BLUE, GREY).tolist()
+    axes.axvline(0, color="black", linewidth=0.6)
+    axes.hlines(rows, table["lower"], table["upper"], colors=colours, linewidth=2)
+    axes.scatter(table["median"], rows, c=colours, s=16, zorder=3)
+    axes.set_yticks(*((rows, list(map(plain, labels))) if len(rows) <= MOST_LABELS else ([], [])), fontsize=8)
+    axes.invert_yaxis()
+    axes.set_title("Medians and 90% intervals (blue: excludes 0)", fontsize=10)
+    open_frame(axes)
+
+
+def _draw_correlations(axes: Axes, result: Fit) -> None:
+    labels = list(map(plain, result.posterior.labels))
+    if not labels:
+        axes.set_axis_off()
+        return
+    colours = LinearSegmentedColormap.from_list("", [BLUE, "white", VERMILION])
+    axes.figure.colorbar(axes.imshow(result.posterior.correlation, vmin=-1, vmax=1, cmap=colours), ax=axes, shrink=0.7)
+    if len(labels) <= MOST_LABELS:
+        axes.set_xticks(range(len(labels)), labels, rotation=90, fontsize=7)
+        axes.set_yticks(range(len(labels)), labels, fontsize=7)
+    axes.set_title("Posterior correlations", fontsize=10)

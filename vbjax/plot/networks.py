@@ -1,0 +1,101 @@
+"""A DCM's network, with or without its estimates."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, FancyArrowPatch
+
+from vbjax.core.arrays import Floats
+from vbjax.core.fit import Status
+from vbjax.dcm.model import DCM
+from vbjax.dcm.result import DCMFit
+from vbjax.plot.style import BLUE, GREEN, GREY, VERMILION, plain
+
+BEND = 0.16
+CREDIBLE = 1.645  # standard deviations within which the 90% interval lies
+
+
+def network(subject: DCMFit | DCM, axes: Axes | None = None) -> Figure:
+    """Regions on a circle. For a fit, arrows show A in Hz, and are dashed where the 90% interval includes zero."""
+    fit = subject if isinstance(subject, DCMFit) else None
+    model = fit.model if fit else subject
+    if not isinstance(model, DCM):
+        raise TypeError(f"network needs a DCM or its fit; got {type(subject).__name__}.")
+    if fit and fit.status is Status.FAILED:
+        raise ValueError(f"A failed fit has nothing to plot. {fit.reason}")
+    regions, inputs = model.names
+    axes = axes or plt.subplots(figsize=(5.5 + 0.5 * len(regions),) * 2, layout="constrained")[1]
+    angles = (
+        np.pi / 2 + np.pi / len(regions) * (1 - len(regions) % 2) - 2 * np.pi * np.arange(len(regions)) / len(regions)
+    )
+    centres = np.column_stack([np.cos(angles), np.sin(angles)])
+    mean, sd = (fit.posterior.mean, fit.posterior.sd) if fit else ({}, {})
+
+    def effects(name: str, *place: int) -> list[str]:
+        on = np.flatnonzero(getattr(model, name.lower())[place])
+        return [plain(inputs[k]) + (f" {mean[name][(*place, k)]:+.2f}" if fit else "") for k in on]
+
+    discs = [
+        Circle(centre, min(0.2, 1.1 / len(regions)), facecolor="#F2F2F2", edgecolor="black", zorder=3)
+        for centre in centres
+    ]
+    for index, (disc, centre) in enumerate(zip(discs, centres, strict=True)):
+        axes.add_patch(disc)
+        rate = f"\n{fit.self_connections()[index]:+.2f}" if fit else ""
+        axes.text(*centre, plain(regions[index]) + rate, ha="center", va="center", fontsize=10, zorder=4)
+        notes = [f"drive: {text}" for text in effects("C", index)] + [
+            f"self: {text}" for text in effects("B", index, index)
+        ]
+        outside = centre + np.array([0, np.copysign(disc.radius + 0.04, centre[1])])
+        axes.text(
+            *outside, "\n".join(notes), ha="center", va="bottom" if centre[1] >= 0 else "top", fontsize=8, color=GREEN
+        )
+
+    for target, source in np.argwhere((model.a | model.b.any(axis=2)) & ~np.eye(len(regions), dtype=bool)):
+        strength = mean["A"][target, source] if fit else 0.0
+        is_doubtful = fit and abs(strength) < CREDIBLE * sd["A"][target, source]
+        colour = GREY if not fit else VERMILION if strength > 0 else BLUE
+        arrow = FancyArrowPatch(
+            centres[source], centres[target], patchA=discs[source], patchB=discs[target], arrowstyle="-|>",
+            connectionstyle=f"arc3,rad={BEND}", mutation_scale=16, color=colour, linewidth=1 + min(3 * abs(strength), 3),
+            linestyle="--" if is_doubtful else "-",
+        )  # fmt: skip
+        axes.add_patch(arrow)
+        _label(
+            axes,
+            centres[source],
+            centres[target],
+            f"{strength:+.2f}" if fit else "",
+            effects("B", target, source),
+            colour,
+        )
+
+    if fit:
+        axes.set_title(
+            f"Connections in Hz; dashed: the 90% interval includes 0\nGreen: inputs (B and C). Priors: {fit.prior_set}",
+            fontsize=10,
+        )
+    axes.set(xlim=(-1.45, 1.45), ylim=(centres[:, 1].min() - 0.6, centres[:, 1].max() + 0.6), aspect="equal")
+    axes.set_axis_off()
+    return axes.get_figure(root=True)  # type: ignore[return-value]
+
+
+def _label(axes: Axes, start: Floats, end: Floats, strength: str, modulations: list[str], colour: str) -> None:
+    """On the arrow's curve and short of its middle, where crossing arrows would meet."""
+    share, (dx, dy) = 0.4, end - start
+    x, y = start + share * (end - start) + 2 * share * (1 - share) * BEND * np.array([dy, -dx])
+    box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+    if strength:
+        axes.text(x, y, strength, ha="center", va="center", fontsize=9, color=colour, bbox=box)
+    if modulations:
+        axes.text(
+            x,
+            y - 0.05 * bool(strength),
+            "\n".join(modulations),
+            ha="center",
+            va="top" if strength else "center",
+            fontsize=8,
+            color=GREEN,
+            bbox=box,
+        )

@@ -1,0 +1,15 @@
+"""What the figures have in common."""
+
+from matplotlib.axes import Axes
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, VERMILION, GREEN, GREY = "#0072B2", "#D55E00", "#007A5A", "#8C8C8C"
+
+
+def plain(text: object) -> str:
+    """A user's name as text, never as a formula."""
+    return str(text).replace("$", r"\$")
+
+
+def open_frame(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
