@@ -1,4 +1,4 @@
-"""The 4,320-fit workload through `vb.fit_many`: python benchmarks/workload.py [--repeats N] [--seed N]
+"""The 4,320-fit workload through `vb.fit_many`: python -m benchmarks.workload [--repeats N] [--seed N]
 
 The clock covers the whole call: preparing the problems, fitting, and building the results.
 """
@@ -8,10 +8,10 @@ import resource
 import time
 import warnings
 
-import action_study
 import jax
 
 import vbjax as vb
+from benchmarks import action_study
 
 SETTINGS = [("spm", "spm"), ("spm", "default"), ("estimated_noise", "default")]
 

@@ -46,12 +46,15 @@ class Data:
     def fingerprint(self) -> str:
         """Identifies the observations: evidences can be compared only between equal fingerprints."""
         digest = hashlib.sha256()
-        for _, values in sorted(self.observations.items()):
+        for values in self._identity():
             # Single precision, so that centring a series twice does not make it another series.
             with np.errstate(over="ignore"):
                 digest.update(np.nan_to_num(values.astype(np.float32) + 0, nan=np.inf).tobytes())
             digest.update(str(values.shape).encode())
         return digest.hexdigest()[:16]
+
+    def _identity(self) -> list[Floats]:
+        return [self.observations[name] for name in sorted(self.observations)]
 
     def __repr__(self) -> str:
         return f"Data({self.steps} steps, sources={list(self.observations)}, inputs={list(self.inputs)})"

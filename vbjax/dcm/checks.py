@@ -114,7 +114,7 @@ def _correlated(fit: DCMFit) -> str | None:
         if (
             len(pair) > 2
             and pair.std(axis=0).all()
-            and abs(correlation := np.corrcoef(pair.T)[0, 1]) > HIGH_CORRELATION
+            and abs(correlation := np.asarray(np.corrcoef(pair.T))[0, 1]) > HIGH_CORRELATION
         ):
             found.append(f"{fit.regions[first]} and {fit.regions[second]} (r = {correlation:.2f})")
     return f"Highly correlated series make connections hard to tell apart: {', '.join(found)}." if found else None

@@ -1,5 +1,7 @@
 """A DCM and a recording's design as arrays, and from them the predicted BOLD signal with its Jacobian."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -55,6 +57,7 @@ class Predictor(NamedTuple):
     places: Any  # (connections, regions + 1, regions): a one at each connection's [source, target]; drives come last
     inputs: Any  # (connections,): the column of the design's values that weighs each
     haemodynamics: Axes  # -> (regions, 3): epsilon, decay, transit
+    lanes: Any  # (lanes, coordinates): picks the coordinates that move a connection, which each get a lane
 
     @classmethod
     def of(cls, prior: Belief) -> tuple["Predictor", Floats]:
@@ -66,14 +69,16 @@ class Predictor(NamedTuple):
         grid[0, :regions], grid[1:, :regions], grid[1:, regions] = index["A"].T, index["B"].T, index["C"].T
         matters = (axes.offset != 0) | axes.directions.any(axis=1)
         columns, sources, targets = np.nonzero((grid >= 0) & matters[grid])
-        count = padded_size(len(columns) + HAEMODYNAMIC_LANES, VECTOR_WIDTH) - HAEMODYNAMIC_LANES
+        count = _fills_vectors(len(columns))
         places = np.zeros((count, regions + 1, regions))
         places[np.arange(len(columns)), sources, targets] = 1
         chosen = grid[columns, sources, targets]
         connections = Axes(*(pad(part[chosen], (count, *part.shape[1:])) for part in axes))
         by_region = np.column_stack(np.broadcast_arrays(index["epsilon"], index["decay"], index["transit"]))
         haemodynamics = Axes(*(part[by_region] for part in axes))
-        return cls(Regions(regions), connections, places, pad(columns, (count,)), haemodynamics), variances
+        lanes = np.eye(len(variances))[connections.directions.any(axis=0)]
+        lanes = pad(lanes, (_fills_vectors(len(lanes)), len(variances)))
+        return cls(Regions(regions), connections, places, pad(columns, (count,)), haemodynamics, lanes), variances
 
     def linearise(self, coordinates: Array, design: Design) -> Linearisation:
         epsilon, decay, transit = self.haemodynamics(coordinates).T
@@ -86,14 +91,14 @@ class Predictor(NamedTuple):
         )
 
         at = volume[..., 0], deoxyhaemoglobin[..., 0], jnp.broadcast_to(epsilon[:, None], design.readings.shape)
-        prediction, pull_back = jax.vjp(lambda *point: equations.bold(*point, design.echo_time), *at)
+        prediction, pull_back = jax.vjp(partial(equations.bold, echo_time=design.echo_time), *at)
         by_volume, by_deoxyhaemoglobin, by_epsilon = (
             slope[..., None] for slope in pull_back(jnp.ones_like(prediction))
         )
         # The value's lane is free now, and takes the derivative by epsilon.
         is_first = np.arange(path.shape[-1]) == 0
         lanes = jnp.where(is_first, by_epsilon, by_volume * volume + by_deoxyhaemoglobin * deoxyhaemoglobin)
-        shared = jnp.broadcast_to(self.connections.directions, (self.regions, *self.connections.directions.shape))
+        shared = jnp.broadcast_to(self.lanes, (self.regions, *self.lanes.shape))
         jacobian = lanes @ jnp.concatenate([self.haemodynamics.directions, shared], axis=1)
         return Linearisation((prediction,), (jacobian,))
 
@@ -103,38 +108,37 @@ class Predictor(NamedTuple):
     def _generators(self, connections: Array, decay: Array, transit: Array, values: Array) -> Map:
         """The system's matrix under each input value."""
         is_baseline = self.inputs == 0
-        baseline = self.places * is_baseline[:, None, None]
-        change = (values[:, self.inputs] * ~is_baseline)[..., None, None] * self.places
+        weights = values[:, self.inputs] * ~is_baseline
 
-        def neural(connections: Array) -> Array:
-            return equations.neural_rates(
-                jnp.tensordot(connections, baseline, 1), jnp.tensordot(connections, change, (0, 1))
-            )
+        def neural(shift: Array) -> Array:
+            moved = connections + self.connections.directions @ (shift @ self.lanes)
+            baseline, change = (jnp.tensordot(moved * weight, self.places, 1) for weight in (is_baseline, weights))
+            return equations.neural_rates(baseline, change)
 
         def haemodynamic(shift: Array) -> Array:
             return equations.haemodynamic_rates(jnp.eye(STATES)[..., None], decay + shift[0], transit + shift[1])
 
-        rates = neural(connections)[..., None]
-        of_activity = jnp.concatenate(
-            [rates, jnp.zeros_like(rates, shape=(*rates.shape[:-1], 2)), jax.jacfwd(neural)(connections)], -1
-        )
-        # [changing state, source state, region, lane]; the dependence on z has no parameter.
-        local = jnp.concatenate([haemodynamic(jnp.zeros(2))[..., None], jax.jacfwd(haemodynamic)(jnp.zeros(2))], -1)
-        coupling = (
-            jnp.eye(self.regions + 1, self.regions)[:, None, :, None]
-            * local[:, 0, :, :1]
-            * (np.arange(of_activity.shape[-1]) == 0)
-        )
+        of_activity = _with_lanes(neural, len(self.lanes), skipped=HAEMODYNAMIC_LANES - 1)
+        local = _with_lanes(haemodynamic, HAEMODYNAMIC_LANES - 1)  # [changing state, source state, region, lane]
+        # A region's z feeds its own haemodynamics, at a rate that has no parameter.
+        is_own, is_value = np.eye(self.regions + 1, self.regions), np.arange(of_activity.shape[-1]) == 0
+        feed = is_own[:, None, :, None] * local[:, 0, :, :1] * is_value
         own = jnp.pad(local[:, 1:].transpose(3, 1, 0, 2), [(0, 0), (0, 0), (1, 0), (0, 0)])
-        return Map(
-            jnp.concatenate(
-                [of_activity[:, :, None], jnp.broadcast_to(coupling, (len(values), *coupling.shape))], axis=2
-            ),
-            jnp.broadcast_to(own, (len(values), *own.shape)),
-        )
+        feed, own = (jnp.broadcast_to(part, (len(values), *part.shape)) for part in (feed, own))
+        return Map(jnp.concatenate([of_activity[:, :, None], feed], axis=2), own)
+
+
+def _with_lanes(function: Callable[[Array], Array], count: int, skipped: int = 0) -> Array:
+    """Along a new last axis: the value at zero, `skipped` empty lanes, and the derivative by each argument."""
+    slopes, value = jax.jacfwd(lambda shift: (function(shift),) * 2, has_aux=True)(jnp.zeros(count))
+    return jnp.concatenate([value[..., None], jnp.zeros((*value.shape, skipped)), slopes], axis=-1)
+
+
+def _fills_vectors(count: int) -> int:
+    return padded_size(count + HAEMODYNAMIC_LANES, VECTOR_WIDTH) - HAEMODYNAMIC_LANES
 
 
 def working_bytes(predictor: Predictor, design: Design) -> int:
-    regions, lanes = int(predictor.regions), len(predictor.inputs) + HAEMODYNAMIC_LANES
+    regions, lanes = int(predictor.regions), len(predictor.lanes) + HAEMODYNAMIC_LANES
     table = (4 * len(design.values) + 2 * len(design.products)) * (regions + 1) * STATES
     return 8 * regions * lanes * (table + 2 * len(design.steps) + 6 * design.readings.shape[1])

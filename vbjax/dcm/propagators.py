@@ -2,11 +2,11 @@
 
 Each region has a neural state z and four haemodynamic states (s, f, v, q). A linear map of the whole system keeps only
 its non-zero blocks. The last axis of most arrays holds "lanes": the value, its derivatives by each region's own decay
-and transit, and then those by each connection. Putting them last lets every operation vectorise over them.
+and transit, and then those by the connections. Putting them last lets every operation vectorise over them.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +25,8 @@ MOST_SQUARINGS = 24
 class Map(NamedTuple):
     """How the next value of (state, region) depends on each source."""
 
-    neural: Array  # (regions + 1, STATES, regions, lanes): on each region's z, and then on the constant 1
-    haemodynamic: Array  # (HAEMODYNAMIC_LANES, HAEMODYNAMIC_STATES, STATES, regions): on the region's own states
+    neural: Any  # (regions + 1, STATES, regions, lanes): on each region's z, and then on the constant 1
+    haemodynamic: Any  # (HAEMODYNAMIC_LANES, HAEMODYNAMIC_STATES, STATES, regions): on the region's own states
 
 
 def apply(linear: Map, states: Array, constant: float | np.ndarray) -> Array:
@@ -67,7 +67,7 @@ def exponentials(generators: Map) -> Map:
     needed = jnp.ceil(jnp.log2(lax.stop_gradient(row_sums).max() / TAYLOR_NORM))
     squarings = jnp.clip(jnp.nan_to_num(needed), 0, MOST_SQUARINGS).astype(int)
 
-    identity = Map(np.zeros(generators.neural.shape[1:]), np.zeros(generators.haemodynamic.shape[1:]))  # type: ignore[arg-type]
+    identity = Map(np.zeros(generators.neural.shape[1:]), np.zeros(generators.haemodynamic.shape[1:]))
     identity.neural[range(regions), 0, range(regions), 0] = 1
     identity.haemodynamic[0, range(HAEMODYNAMIC_STATES), range(1, STATES)] = 1
 

@@ -89,6 +89,9 @@ class Recording(Data):
     def bold(self) -> Floats:
         return self.observations[SOURCE]
 
+    def _identity(self) -> list[Floats]:
+        return [self.bold[:, np.argsort(self.regions)]]  # the same data, whichever order a model lists them in
+
     @property
     def input_matrix(self) -> Floats:
         return np.column_stack(list(self.inputs.values()))

@@ -88,7 +88,7 @@ def _used_inputs(prior: Belief) -> set[str]:
     if not (sd["C"].any() or prior.mean["C"].any()):
         raise ValueError("No input drives any region, so the model predicts nothing.")
     used = sd["B"].any(axis=(0, 1)) | sd["C"].any(axis=0)
-    return {name for name, is_used in zip(prior.layout.axes["C"][1], used, strict=True) if is_used}
+    return {prior.layout.axes["C"][1][index] for index in np.flatnonzero(used)}
 
 
 def _empty_inputs(recording: Recording) -> set[str]:

@@ -12,9 +12,11 @@ from platformdirs import user_cache_path
 CACHE_BYTES = 512 * 2**20
 PROGRAMS_IN_MEMORY = 128
 
+config: Any = jax.config  # its options are attributes that it adds as it loads
+
 
 def on_cpu() -> bool:
-    device = jax.config.jax_default_device
+    device = config.jax_default_device
     return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
 
 
@@ -22,12 +24,12 @@ def compiled(function: Callable[..., Any], static: tuple[Any, ...], *arguments: 
     """`function(*static, *arguments)` compiled for arguments of these shapes, as a function of the arguments."""
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-    return _compile(function, static, structure, shapes, jax.config.jax_default_device)
+    return _compile(function, static, structure, shapes, config.jax_default_device)
 
 
 @lru_cache(maxsize=PROGRAMS_IN_MEMORY)
 def _compile(function: Callable[..., Any], static: tuple[Any, ...], structure: Any, shapes: Any, _device: Any) -> Any:
-    if not jax.config.jax_enable_x64:
+    if not config.jax_enable_x64:
         raise RuntimeError("vbjax needs float64, but jax_enable_x64 was switched off after it was imported.")
     lowered = jax.jit(partial(function, *static)).lower(*jax.tree.unflatten(structure, shapes))
     with _kept_on_disk():
@@ -45,15 +47,15 @@ def _cpu_options() -> dict[str, Any]:
 @cache
 def _uses_private_cache() -> bool:
     """Switch on a bounded cache, unless the user has set one up or switched caching off."""
-    if jax.config.jax_compilation_cache_dir is not None or not jax.config.jax_enable_compilation_cache:
+    if config.jax_compilation_cache_dir is not None or not config.jax_enable_compilation_cache:
         return False
     try:
         folder = user_cache_path("vbjax") / "compiled"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError:  # a read-only home folder costs time, not results
         return False
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+    config.update("jax_compilation_cache_dir", str(folder))
+    config.update("jax_compilation_cache_max_size", CACHE_BYTES)
     compilation_cache.reset_cache()  # JAX looks for a cache only once, perhaps already
     return True
 
@@ -61,10 +63,10 @@ def _uses_private_cache() -> bool:
 @contextmanager
 def _kept_on_disk() -> Iterator[None]:
     """JAX skips short compilations. Keep ours however short, without keeping every small one of the user's."""
-    threshold = jax.config.jax_persistent_cache_min_compile_time_secs
+    threshold = config.jax_persistent_cache_min_compile_time_secs
     if _uses_private_cache():
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+        config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
     try:
         yield
     finally:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", threshold)
+        config.update("jax_persistent_cache_min_compile_time_secs", threshold)

@@ -37,12 +37,6 @@ class Curvature(NamedTuple):
         head, tail = jnp.split(diagonal, [len(self.parameters)])
         return Curvature(self.parameters + jnp.diag(head), self.coupling, self.confounds + tail)
 
-    def times(self, vector: Array) -> Array:
-        head, tail = jnp.split(vector, [len(self.parameters)])
-        return jnp.concatenate(
-            [self.parameters @ head + tail @ self.coupling, self.coupling @ head + self.confounds * tail]
-        )
-
     def inverse(self) -> Inverse:
         """NaN throughout if the curvature is not positive definite."""
         regression = self.coupling / self.confounds[:, None]

@@ -17,6 +17,7 @@ from vbjax.inference.rule import Rule, Verdict
 
 CLEAR_GAIN = 1.0  # nats by which a later rule must beat the answer so far
 CLEAR_LOSS = 3.0  # nats under the answer so far at which it is abandoned
+GRACE = 32  # iterations before that applies: F often dips on the way to a better mode
 
 Search = tuple[Rule, ...]
 
@@ -51,7 +52,7 @@ class State(NamedTuple):
 
 def start(search: Search, problem: Problem) -> State:
     point, precision, log_precision = starting_point(problem), prior_precision(problem), problem.start.log_precision
-    best = zeros_like(jax.eval_shape(evaluate, problem, precision, point, log_precision))
+    best = zeros_like(jax.eval_shape(evaluate, problem, precision, point, log_precision, False))
     best = best._replace(log_precision=log_precision)
     zero = jnp.asarray(0)
     outcome = Outcome(_answer(best, zero, zero), jnp.zeros(sum(rule.max_iterations for rule in search)), zero)
@@ -64,8 +65,10 @@ def is_running(search: Search, state: State) -> Array:
 
 def advance(search: Search, problem: Problem, state: State) -> State:
     """One iteration."""
-    trial = evaluate(problem, state.precision, state.point, state.best.next_log_precision)
     is_first = state.stage_iterations == 0
+    is_warm_start = is_first & problem.start.coordinates.any()
+    refit = is_warm_start | ~jnp.array([rule.steps_confounds for rule in search])[state.stage]
+    trial = evaluate(problem, state.precision, state.point, state.best.next_log_precision, refit)
     votes = jnp.stack([rule.accepts(state.best, trial, state.stage_iterations) for rule in search])
     accepted = is_first | (trial.is_finite() & votes[state.stage])
     best = _select(accepted, trial, state.best)
@@ -82,7 +85,8 @@ def advance(search: Search, problem: Problem, state: State) -> State:
 
     held, trace, iterations = state.outcome
     lead = best.free_energy - held.free_energy
-    stopped = (verdict != Verdict.RUNNING) | ((state.stage > 0) & (lead < -CLEAR_LOSS))
+    is_sinking = (state.stage > 0) & (state.stage_iterations >= GRACE) & (lead < -CLEAR_LOSS)
+    stopped = (verdict != Verdict.RUNNING) | is_sinking
     is_better = (state.stage == 0) | (lead > CLEAR_GAIN)
     answer = _select(is_better & stopped, _answer(best, state.stage, verdict), held)
     trace = trace.at[iterations].set(jnp.where(is_better, best.free_energy, held.free_energy))

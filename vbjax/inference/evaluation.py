@@ -1,5 +1,6 @@
 """The free energy, gradient and curvature at one point, after updating the noise precisions there."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -52,12 +53,18 @@ class Gram(NamedTuple):
 
 
 def starting_point(problem: Problem) -> Array:
-    """The given coordinates, and the confound weights that best fit the data alone."""
-    weights = []
-    for block in problem.blocks:
-        sizes = jnp.sum(block.confounds**2, axis=1)
-        weights.append(jnp.sum(block.confounds * block.values[..., None], axis=1) / jnp.where(sizes > 0, sizes, 1))
-    return jnp.concatenate([problem.start.coordinates, _stack_rows(weights).ravel()])
+    """The given coordinates, and as in SPM the confound weights that best fit the data alone."""
+    weights = _best_weights(problem.blocks, [0.0] * len(problem.blocks), problem.start.log_precision)
+    return jnp.concatenate([problem.start.coordinates, weights.ravel()])
+
+
+def _best_weights(blocks: tuple[Block, ...], predictions: Sequence[Any], log_precision: Array) -> Array:
+    overlaps = [
+        jnp.einsum("gtc,gt->gc", block.confounds, jnp.where(block.observed, block.values - prediction, 0))
+        for block, prediction in zip(blocks, predictions, strict=True)
+    ]
+    sizes = _stack_rows([jnp.sum(block.confounds**2, axis=1) for block in blocks])
+    return _stack_rows(overlaps) / (sizes + CONFOUND_PRECISION * jnp.exp(-log_precision)[:, None])
 
 
 def prior_precision(problem: Problem) -> Array:
@@ -66,11 +73,16 @@ def prior_precision(problem: Problem) -> Array:
     return jnp.concatenate([jnp.where(problem.variances > 0, 1 / problem.variances, 0), real * CONFOUND_PRECISION])
 
 
-def evaluate(problem: Problem, precision: Array, point: Array, log_precision: Array) -> Evaluation:
-    """F = log joint density + (d log 2 pi - log det curvature) / 2, with a Gauss-Newton curvature."""
+def evaluate(problem: Problem, precision: Array, point: Array, log_precision: Array, refit: Array) -> Evaluation:
+    """F = log joint density + (d log 2 pi - log det curvature) / 2, with a Gauss-Newton curvature.
+
+    With `refit`, the point's confound weights are first replaced by the best ones for its prediction.
+    """
     size = len(problem.variances)
     coordinates, weights = point[:size], point[size:].reshape(len(log_precision), -1)
     predictions, jacobians, extras = problem.predictor.linearise(coordinates, problem.design)
+    weights = jnp.where(refit, _best_weights(problem.blocks, predictions, log_precision), weights)
+    point = jnp.concatenate([coordinates, weights.ravel()])
     gram = _gram(problem.blocks, predictions, jacobians, weights)
 
     diagonal = jnp.where(precision > 0, precision, 1.0)
@@ -101,7 +113,8 @@ def evaluate(problem: Problem, precision: Array, point: Array, log_precision: Ar
         return count + 1, weigh(log_precision + update.step)
 
     blank = zeros_like(jax.eval_shape(weigh, log_precision))
-    _, (log_precision, curvature, inverse, update) = lax.while_loop(unsettled, settle, (0, (log_precision, *blank[1:])))
+    settled: Any = lax.while_loop(unsettled, settle, (0, (log_precision, *blank[1:])))[1]
+    log_precision, curvature, inverse, update = settled
 
     noise = jnp.exp(log_precision)
     weight_gradient = (noise[:, None] * gram.confound_score).ravel() - precision[size:] * point[size:]

@@ -31,6 +31,7 @@ class Memory(NamedTuple):
 class ModeRule:
     name: ClassVar[str] = "mode"
     converged: ClassVar[str] = "The parameters and the noise precisions reached their fixed point."
+    steps_confounds: ClassVar[bool] = False
     max_iterations: int = 256
     tolerance: float = 1e-11  # nats still promised, by the parameters and by the precisions
 

@@ -34,7 +34,7 @@ class PrecisionPriors(NamedTuple):
 
     @classmethod
     def of(cls, priors: Sequence[Precision], counts: Sequence[int]) -> "PrecisionPriors":
-        rows = []
+        rows: list[tuple[float, ...]] = []
         for prior, count in zip(priors, counts, strict=True):
             (first, second), constant = prior.parameters, -count * log(2 * pi) / 2
             if prior.family == "gamma":

@@ -12,10 +12,12 @@ from vbjax.inference.problem import Task
 from vbjax.inference.rule import Verdict
 
 REASONS = {
-    Status.ITERATION_LIMIT: "The search was still moving after {limit} iterations; raise max_iterations, or pass this fit as start.",
-    Status.STALLED: "No step improved the fit, though the gradient is not zero; the model may have a kink or a jump here.",
-    Status.FAILED: "The free energy or its derivatives are not finite at the starting point; check the scale of the data "
-    "and inputs, and that the model is stable there.",
+    Status.ITERATION_LIMIT: "Still moving after {limit} iterations; raise max_iterations, or pass this fit as start.",
+    Status.STALLED: "No step improved the fit, though the gradient is not zero; the model may have a kink or a jump.",
+    Status.FAILED: (
+        "The free energy or its derivatives are not finite at the starting point; check the scale of the data and "
+        "inputs, and that the model is stable there."
+    ),
 }
 STATUSES = {int(verdict): Status[verdict.name] for verdict in Verdict if verdict is not Verdict.RUNNING}
 

@@ -27,6 +27,7 @@ class Rule(Protocol):
 
     name: ClassVar[str]
     converged: ClassVar[str]  # the stopping criterion, in words
+    steps_confounds: ClassVar[bool]  # if not, the confound weights are at their best at every point
 
     @property
     def max_iterations(self) -> int: ...

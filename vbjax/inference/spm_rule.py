@@ -41,7 +41,7 @@ def flow(curvature: Curvature, gradient: Array, time: Array) -> Array:
         current, previous = carry
         return (coefficient * seed + 4 * (resolvent @ current) - 2 * current - previous, current), None
 
-    (current, previous), _ = lax.scan(clenshaw, (jnp.zeros_like(seed),) * 2, CHEBYSHEV[:0:-1])
+    (current, previous), _ = lax.scan(clenshaw, (jnp.zeros_like(seed),) * 2, jnp.asarray(CHEBYSHEV[:0:-1]))
     return CHEBYSHEV[0] * seed + 2 * (resolvent @ current) - current - previous
 
 
@@ -54,6 +54,7 @@ class Memory(NamedTuple):
 class SPMRule:
     name: ClassVar[str] = "spm"
     converged: ClassVar[str] = "SPM's ascent predicted a gain under 0.1 four times in a row."
+    steps_confounds: ClassVar[bool] = True
     max_iterations: int = 128
 
     def start(self, point: Array) -> Memory:

@@ -45,7 +45,8 @@ class _Watched(Mapping[str, Any]):
         return self.contents[name]
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        self.read.update({name} & self.contents.keys())
+        return self.contents.get(name, default)
 
     def __contains__(self, name: object) -> bool:
         return name in self.contents

@@ -31,7 +31,7 @@ class Design(NamedTuple):
 
 
 def roll_out(functions: Functions, parameters: Array, design: Design, noise: Any = None) -> tuple[Any, Any]:
-    """Every source's predictions and the states. With `noise` by source, `evolve` sees the draws, which are returned."""
+    """The predictions and the states. With `noise` by source, `evolve` sees the draws, which are returned."""
 
     def step(state: Any, row: tuple[Design, Any]) -> tuple[Any, tuple[Any, Any]]:
         (inputs, observations, moves), errors = row
@@ -128,6 +128,8 @@ def run_forward(
     blank = {name: np.zeros((data.steps, *shape)) for name, shape in frozen.shapes.items()}
     if seed is None and (absent := frozen.read_by_evolve & blank.keys() - observed.keys()):
         raise ValueError(f"evolve reads {listed(sorted(absent))}, which the data lack; use vb.simulate to draw it.")
+    if seed is not None:  # a source with no observations at all is to be drawn in full
+        observed = {name: values for name, values in observed.items() if not np.isnan(values).all()}
     design, noise = _design(frozen, data, blank | observed), None
     if seed is not None:
         random, noise = np.random.default_rng(seed), OrderedDict()  # a plain dict's keys would be sorted

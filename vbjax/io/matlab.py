@@ -36,8 +36,8 @@ def read_variable(path: FilePath, names: Sequence[str]) -> tuple[str, Any]:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # about function handles and other objects, which are not used
-                variables = pymatreader.read_mat(path, variable_names=list(names))
-                present = [] if variables.keys() & names else [name for name, *_ in pymatreader.whosmat(path)]
+                variables = pymatreader.read_mat(Path(path), variable_names=list(names))
+                present = [] if variables.keys() & names else [name for name, *_ in pymatreader.whosmat(Path(path))]
         except PermissionError:
             raise
         except Exception as error:  # damage surfaces as whatever the parser was doing at the time
@@ -53,7 +53,7 @@ def read_variable(path: FilePath, names: Sequence[str]) -> tuple[str, Any]:
 
 
 def cell_shape(path: FilePath, name: str) -> Shape:
-    return next(tuple(shape) for variable, shape, _ in pymatreader.whosmat(path) if variable == name)
+    return next(tuple(shape) for variable, shape, _ in pymatreader.whosmat(Path(path)) if variable == name)
 
 
 def lookup(structure: Any, path: str, default: Any = None) -> Any:

@@ -106,7 +106,8 @@ def _with_model(fit: Fit, model: Any) -> Fit:
         fit.prediction
     ):
         raise ValueError(
-            f"This is not the model that was fitted, which had the parameters {fit.prior.layout.shapes} and the sources {list(fit.prediction)}."
+            f"This is not the model that was fitted, which had the parameters {fit.prior.layout.shapes} "
+            f"and the sources {list(fit.prediction)}."
         )
     if not (
         np.allclose(prior.vector, fit.prior.vector)

@@ -94,7 +94,7 @@ def _conditions(spm: Any, session: int) -> tuple[list[tuple[str, Floats]], float
     conditions = members(sessions[session - 1], "dt")
     if not conditions:
         raise ValueError(f"session {session} has no conditions, and a task DCM needs an input.")
-    columns = []
+    columns: list[tuple[str, Floats]] = []
     for condition in conditions:
         names = texts(lookup(condition, "name"))
         values = matrix(lookup(condition, "u"), (-1, len(names)), f"SPM.Sess.U.u of {names}")

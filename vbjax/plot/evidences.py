@@ -39,6 +39,7 @@ def evidence(study: Study, axes: Axes | None = None) -> Figure:
         label="subject",
         zorder=3,
     )
+    axes.use_sticky_edges = False
     axes.axvline(0, color="black", linewidth=0.6)
     axes.set_yticks(rows, list(map(plain, table.columns)))
     axes.invert_yaxis()

@@ -43,7 +43,7 @@ def fit(result: Fit) -> Figure:
     ]
     figure = plt.figure(figsize=(12, sum(heights) + 0.6), layout="constrained")
     figure.suptitle(plain(title), fontsize=11)
-    top, bottom = figure.subfigures(2, 1, height_ratios=heights)
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=heights)[:, 0]
     if shown:
         _draw_series(top.subplots(len(shown), sharex=True, squeeze=False)[:, 0], shown, result)
     if len(shown) < len(series):
@@ -65,7 +65,7 @@ def _connection_label(row: Any) -> str:
 
 def _series(result: Fit) -> dict[str, tuple[Floats, Floats]]:
     """Observed and predicted values, by name. A DCM's observations have the confounds taken out."""
-    series = {}
+    series: dict[str, tuple[Floats, Floats]] = {}
     for source, predicted in result.prediction.items():
         observed = predicted + result.residuals[source]
         names = (
@@ -97,7 +97,8 @@ def _draw_intervals(axes: Axes, labels: list[str], table: Any) -> None:
     axes.axvline(0, color="black", linewidth=0.6)
     axes.hlines(rows, table["lower"], table["upper"], colors=colours, linewidth=2)
     axes.scatter(table["median"], rows, c=colours, s=16, zorder=3)
-    axes.set_yticks(*((rows, list(map(plain, labels))) if len(rows) <= MOST_LABELS else ([], [])), fontsize=8)
+    if len(rows) <= MOST_LABELS:
+        axes.set_yticks(rows, list(map(plain, labels)), fontsize=8)
     axes.invert_yaxis()
     axes.set_title("Medians and 90% intervals (blue: excludes 0)", fontsize=10)
     open_frame(axes)

@@ -7,16 +7,16 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch
 
 from vbjax.core.arrays import Floats
-from vbjax.core.fit import Status
+from vbjax.core.fit import Fit, Status
 from vbjax.dcm.model import DCM
 from vbjax.dcm.result import DCMFit
 from vbjax.plot.style import BLUE, GREEN, GREY, VERMILION, plain
 
-BEND = 0.16
+BEND = 0.13
 CREDIBLE = 1.645  # standard deviations within which the 90% interval lies
 
 
-def network(subject: DCMFit | DCM, axes: Axes | None = None) -> Figure:
+def network(subject: Fit | DCM, axes: Axes | None = None) -> Figure:
     """Regions on a circle. For a fit, arrows show A in Hz, and are dashed where the 90% interval includes zero."""
     fit = subject if isinstance(subject, DCMFit) else None
     model = fit.model if fit else subject
@@ -43,13 +43,19 @@ def network(subject: DCMFit | DCM, axes: Axes | None = None) -> Figure:
     for index, (disc, centre) in enumerate(zip(discs, centres, strict=True)):
         axes.add_patch(disc)
         rate = f"\n{fit.self_connections()[index]:+.2f}" if fit else ""
-        axes.text(*centre, plain(regions[index]) + rate, ha="center", va="center", fontsize=10, zorder=4)
+        axes.text(centre[0], centre[1], plain(regions[index]) + rate, ha="center", va="center", fontsize=10, zorder=4)
         notes = [f"drive: {text}" for text in effects("C", index)] + [
             f"self: {text}" for text in effects("B", index, index)
         ]
         outside = centre + np.array([0, np.copysign(disc.radius + 0.04, centre[1])])
         axes.text(
-            *outside, "\n".join(notes), ha="center", va="bottom" if centre[1] >= 0 else "top", fontsize=8, color=GREEN
+            outside[0],
+            outside[1],
+            "\n".join(notes),
+            ha="center",
+            va="bottom" if centre[1] >= 0 else "top",
+            fontsize=8,
+            color=GREEN,
         )
 
     for target, source in np.argwhere((model.a | model.b.any(axis=2)) & ~np.eye(len(regions), dtype=bool)):
@@ -57,10 +63,17 @@ def network(subject: DCMFit | DCM, axes: Axes | None = None) -> Figure:
         is_doubtful = fit and abs(strength) < CREDIBLE * sd["A"][target, source]
         colour = GREY if not fit else VERMILION if strength > 0 else BLUE
         arrow = FancyArrowPatch(
-            centres[source], centres[target], patchA=discs[source], patchB=discs[target], arrowstyle="-|>",
-            connectionstyle=f"arc3,rad={BEND}", mutation_scale=16, color=colour, linewidth=1 + min(3 * abs(strength), 3),
+            centres[source],
+            centres[target],
+            patchA=discs[source],
+            patchB=discs[target],
+            arrowstyle="-|>",
+            connectionstyle=f"arc3,rad={BEND}",
+            mutation_scale=16,
+            color=colour,
+            linewidth=1 + min(3 * abs(strength), 3),
             linestyle="--" if is_doubtful else "-",
-        )  # fmt: skip
+        )
         axes.add_patch(arrow)
         _label(
             axes,
@@ -73,7 +86,7 @@ def network(subject: DCMFit | DCM, axes: Axes | None = None) -> Figure:
 
     if fit:
         axes.set_title(
-            f"Connections in Hz; dashed: the 90% interval includes 0\nGreen: inputs (B and C). Priors: {fit.prior_set}",
+            f"A in Hz; dashed: the 90% interval includes 0\nGreen: B and C. Priors: {fit.prior_set}",
             fontsize=10,
         )
     axes.set(xlim=(-1.45, 1.45), ylim=(centres[:, 1].min() - 0.6, centres[:, 1].max() + 0.6), aspect="equal")
@@ -82,8 +95,8 @@ def network(subject: DCMFit | DCM, axes: Axes | None = None) -> Figure:
 
 
 def _label(axes: Axes, start: Floats, end: Floats, strength: str, modulations: list[str], colour: str) -> None:
-    """On the arrow's curve and short of its middle, where crossing arrows would meet."""
-    share, (dx, dy) = 0.4, end - start
+    """On the arrow's curve. Long arrows cross near their middles, so theirs go nearer the source."""
+    share, (dx, dy) = (0.27 if np.hypot(*end - start) > 1.8 else 0.5), end - start
     x, y = start + share * (end - start) + 2 * share * (1 - share) * BEND * np.array([dy, -dx])
     box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
     if strength:

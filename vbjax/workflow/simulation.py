@@ -17,7 +17,7 @@ from vbjax.workflow.families import is_dcm
 ByName = float | Mapping[str, float] | None
 
 
-def predict(model: Any, parameters: Mapping[str, Any], data: Data) -> dict[str, Floats]:
+def predict(model: Any, parameters: Mapping[str, Any], data: Any) -> dict[str, Floats]:
     """Each source's prediction without noise. `parameters` are as for `simulate`; `evolve` reads the data's sources."""
     if is_dcm(model):
         return {SOURCE: tasks.predict(model, parameters, data)[1]}

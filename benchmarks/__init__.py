@@ -1,0 +1,1 @@
+"""Timings and accuracy figures. Run each from the project's root as python -m benchmarks.NAME."""
