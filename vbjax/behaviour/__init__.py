@@ -1,0 +1,1 @@
+"""Ready models of learning and choice."""

@@ -1,0 +1,1 @@
+"""From fits to conclusions about a group."""
