@@ -79,7 +79,7 @@ def main() -> None:
     )
     for search, (first, warm) in ours.items():
         print(f"search={search}: {theirs / warm:.0f} times as fast warm, {theirs / first:.0f} times on the first call")
-    gaps = abs(studies["spm"].free_energy["model"] - evidences)
+    gaps = abs(studies["spm"].free_energy["model"] - np.array(evidences))
     print(f"F within 0.1 of this run of SPM in {(gaps < 0.1).sum()} of {len(data)}; worst {gaps.max():.2f}")
 
 

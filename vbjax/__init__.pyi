@@ -1,7 +1,9 @@
+from . import behaviour as behaviour
 from . import dcm as dcm
 from . import io as io
 from . import plot as plot
 from .core.data import Data as Data
+from .core.dynamics import ode as ode
 from .core.errors import FitWarning as FitWarning
 from .core.errors import UnsupportedModelError as UnsupportedModelError
 from .core.fit import Fit as Fit
@@ -9,14 +11,20 @@ from .core.fit import Status as Status
 from .core.model import Model as Model
 from .core.priors import LogitNormal as LogitNormal
 from .core.priors import Normal as Normal
+from .core.sources import Bernoulli as Bernoulli
+from .core.sources import Categorical as Categorical
 from .core.sources import Gaussian as Gaussian
+from .core.sources import Source as Source
+from .core.streams import align as align
 from .core.study import Study as Study
 from .diagnostics.diagnose import diagnose as diagnose
+from .diagnostics.kernels import kernels as kernels
 from .io.saving import load as load
 from .io.saving import save as save
 from .workflow.fitting import fit as fit
 from .workflow.fitting import fit_many as fit_many
 from .workflow.simulation import predict as predict
 from .workflow.simulation import simulate as simulate
+from .workflow.trials import fit_trials as fit_trials
 
 __version__: str

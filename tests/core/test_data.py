@@ -11,7 +11,7 @@ from tests.support import line
     [
         ({"y": [1, 2, 3]}, {"x": [1, 2]}, "same length.*'y': 3, 'x': 2"),
         ({"y": [1, np.inf]}, None, "'y' is infinite at step 1"),
-        ({"y": ["a", "b"]}, None, "'y' must hold real numbers"),
+        ({"y": [1, 2]}, {"x": ["a", "b"]}, "'x' must hold real numbers"),
         ({"y": [1j]}, None, "'y' must hold real numbers"),
         ({"y": []}, None, "one row per step"),
         ({"y": [1]}, {"y": [1]}, "both a source and an input"),
@@ -40,6 +40,7 @@ def test_data_are_copied_and_integer_inputs_stay_integers():
     ("observations", "message"),
     [
         ({"y": [np.nan] * 3}, "'y' is all missing"),
+        ({"y": ["b", "a", "b"]}, "'y' is Gaussian and needs numbers, but it holds the words 'a', 'b'"),
         ({"y": [2, 2, 2]}, "'y' is constant"),
         ({"z": [1, 2, 3]}, "no source 'y'"),
         ({"y": [1, 2, 3], "z": [1, 2, 3]}, "model has no source 'z'"),

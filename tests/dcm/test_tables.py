@@ -108,3 +108,26 @@ def test_an_input_that_centring_empties_is_refused(bold):
     always = pd.DataFrame({"onset": [0], "duration": [320], "trial_type": ["on"]})
     with pytest.raises(ValueError, match="'on' is empty"):
         vb.fit(vb.dcm.DCM(["V1"], drives={"on": ["V1"]}), vb.dcm.prepare(bold, 2, always))
+
+
+def test_a_column_that_the_model_leaves_out_changes_nothing(bold):
+    fits = [
+        vb.fit(network(), vb.dcm.prepare(table, 2, events(), inputs=INPUTS))
+        for table in (3 * bold, (3 * bold).reset_index())
+    ]
+    assert fits[1].data.scale == pytest.approx(fits[0].data.scale)
+    assert fits[1].free_energy == pytest.approx(fits[0].free_energy, abs=1e-6)
+
+
+def test_numeric_and_blank_trial_types(bold):
+    table = events().assign(trial_type=[10, 2, 1, np.nan] * 2)
+    assert list(vb.dcm.prepare(bold, 2, table).inputs) == ["1", "2", "10"]
+    assert list(vb.dcm.prepare(bold, 2, table, inputs={7: 10, "x": [1, "2"]}).inputs) == ["7", "x"]
+    assert list(vb.dcm.prepare(bold, 2, events().assign(trial_type=["a", "n/a", "", "a "] * 2)).inputs) == ["a"]
+
+
+def test_durations_that_are_not_seconds_are_reported(bold):
+    with pytest.warns(UserWarning, match="Up to 4 events.*seconds"):
+        vb.dcm.prepare(bold, 2, events().assign(duration=500))
+    with pytest.raises(ValueError, match="time spans"):
+        vb.dcm.prepare(bold, 2, events().assign(duration=pd.Timedelta(seconds=20)))

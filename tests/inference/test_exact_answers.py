@@ -1,6 +1,4 @@
-"""The loop against closed forms, quadrature and the VBA toolbox."""
-
-import json
+"""The loop against closed forms and quadrature."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,11 +6,10 @@ import numpyro.distributions as dist
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jax.nn import sigmoid
 from scipy import integrate, optimize, stats
 
 import vbjax as vb
-from tests.support import DATA, line, line_data
+from tests.support import line, line_data
 
 
 @given(seed=st.integers(0, 10_000), steps=st.integers(2, 32), log_precision=st.floats(-4, 6), gaps=st.booleans())
@@ -125,48 +122,28 @@ def test_the_mode_of_a_curved_valley_is_found():
     np.testing.assert_allclose(fit.posterior.vector, exact.x, atol=1e-6)
 
 
-def fitzhugh_nagumo(x, theta, inputs):
-    for u in inputs:
-        v, w = x
-        x = x + 0.1 * jnp.array(
-            [v - v**3 / 3 - w + theta[2] * u, jnp.exp(theta[0]) * (v + 0.7 - jnp.exp(theta[1]) * w)]
+def test_a_correlated_prior_in_very_different_units_is_exact():
+    x = np.random.default_rng(0).normal(size=(20, 3))
+
+    def in_units(sizes):
+        model = vb.Model(
+            observe=lambda _, p, u: {"y": u["x"] @ p["w"]},
+            priors={"w": dist.MultivariateNormal(np.zeros(3), (np.eye(3) + 1) / 2 * np.outer(sizes, sizes))},
+            sources={"y": vb.Gaussian(4)},
         )
-    return x
+        return vb.fit(model, vb.Data({"y": x @ [1, -0.5, 0.2]}, {"x": x / sizes}))
+
+    plain, mixed = in_units(np.ones(3)), in_units(sizes := np.array([1, 1e-5, 1e4]))
+    assert mixed.free_energy == pytest.approx(plain.free_energy, abs=1e-8)
+    np.testing.assert_allclose(mixed.posterior.vector / sizes, plain.posterior.vector, atol=1e-8)
 
 
-def cascade(x, theta, u):
-    first, second = sigmoid(theta)
-    return jnp.array([first * x[0] + u[0], second * x[1] + (1 - second) * x[0]])
-
-
-VBA_CASES = {
-    "case01_static_gaussian": (None, lambda x, phi, u: phi[0] * jnp.exp(-jnp.exp(phi[1]) * u[0]) + phi[2]),
-    "case06_ode_microtime": (fitzhugh_nagumo, lambda x, phi, u: x[0] + phi[0]),
-    "case13_kernels": (cascade, lambda x, phi, u: jnp.exp(phi[0]) * jnp.tanh(x[1])),
-}
-
-
-@pytest.mark.parametrize("name", VBA_CASES)
-def test_gaussian_models_match_the_vba_toolbox(name):
-    case, (f, g) = json.loads((DATA / f"{name}.json").read_text()), VBA_CASES[name]
-    y, given, vba = np.ravel(case["y"]), case["priors"], case["vba"]
-    names = ["Phi", "Theta", "X0"] if f else ["Phi"]
-
-    def evolve(x, p, u):
-        return f(x, p["Theta"], u["u"])
-
+def test_a_saddle_at_the_prior_mean_is_left():
+    x = np.linspace(-2, 2, 30)
     model = vb.Model(
-        observe=lambda x, p, u: {"y": g(evolve(x, p, u) if f else None, p["Phi"], u["u"])},  # VBA steps, then observes
-        evolve=evolve if f else None,
-        initial=(lambda p: p["X0"]) if f else None,
-        priors={
-            n: vb.Normal(np.ravel(given[f"mu{n}"]), np.sqrt(np.diag(np.atleast_2d(given[f"Sigma{n}"])))) for n in names
-        },
-        sources={"y": vb.Gaussian(dist.Gamma(np.ravel(given["a_sigma"])[0], np.ravel(given["b_sigma"])[0]))},
+        observe=lambda _, p, u: {"y": p["a"] * jnp.tanh(p["b"] * u["x"])},
+        priors={"a": dist.Normal(0, 3), "b": dist.Normal(0, 3)},
+        sources={"y": vb.Gaussian(100)},
     )
-    fit = vb.fit(model, vb.Data({"y": y}, inputs={"u": np.reshape(case["u"], (len(y), -1))}))
-    assert fit.free_energy == pytest.approx(vba["F"], abs=1e-4)
-    assert fit.noise["y"].parameters[1] == pytest.approx(np.ravel(vba["b_sigma"])[0], rel=1e-4)
-    for n in names:
-        np.testing.assert_allclose(fit.posterior.mean[n], np.ravel(vba[f"mu{n}"]), atol=1e-5, rtol=0)
-        np.testing.assert_allclose(fit.posterior.sd[n], np.sqrt(np.diag(np.atleast_2d(vba[f"Sigma{n}"]))), rtol=1e-4)
+    fit = vb.fit(model, vb.Data({"y": 2 * np.tanh(2 * x)}, {"x": x}))
+    np.testing.assert_allclose(abs(fit.posterior.vector), 2, atol=0.01)

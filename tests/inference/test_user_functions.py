@@ -17,6 +17,15 @@ GAIN = 1.0
 TABLE = np.ones(2000)
 
 
+def loop_body(_, value):
+    return GAIN * value
+
+
+@jax.jit
+def jitted(value):
+    return GAIN * value
+
+
 def static(observe, **priors):
     return vb.Model(observe=observe, priors=priors or {"w": dist.Normal(0, 100)}, sources={"y": vb.Gaussian(4)})
 
@@ -26,6 +35,8 @@ def static(observe, **priors):
     [
         lambda x, p, u: {"y": GAIN * p["w"] * u["x"]},
         lambda x, p, u: {"y": jax.lax.cond(u["x"] < 100, lambda: GAIN * p["w"] * u["x"], lambda: 0.0)},
+        lambda x, p, u: {"y": jax.lax.fori_loop(0, 1, loop_body, p["w"] * u["x"])},
+        lambda x, p, u: {"y": jitted(p["w"] * u["x"])},
     ],
 )
 def test_editing_a_global_changes_the_next_fit(observe, monkeypatch):

@@ -34,9 +34,23 @@ def test_names_from_another_computer_never_mix_subjects_up(tmp_path, pattern):
 def test_files_are_grouped_by_folder_and_series(tmp_path):
     other = action_structure()
     other["Y"]["y"] = other["Y"]["y"][::-1]
-    files = {"one/DCM_a.mat": marked(1), "one/DCM_b.mat": marked(2), "mixed/s1.mat": marked(3), "mixed/s2.mat": other}
+    files = {
+        "one/DCM_a.mat": marked(1),
+        "one/DCM_b.mat": marked(2),
+        "mixed/DCM_s1_a.mat": marked(3),
+        "mixed/DCM_s1_b.mat": marked(3),
+        "mixed/DCM_s2_a.mat": other,
+        "sub-9/DCM_sub-9_a.mat": other,
+    }
     collection = vb.io.read_dcms([write(tmp_path / name, DCM=dcm) for name, dcm in files.items()])
-    assert list(collection) == [("one", "DCM_a"), ("one", "DCM_b"), ("mixed/s1", "DCM"), ("mixed/s2", "DCM")]
+    assert list(collection) == [
+        ("one", "DCM_a"),
+        ("one", "DCM_b"),
+        ("mixed/s1", "DCM_a"),
+        ("mixed/s1", "DCM_b"),
+        ("mixed/s2", "DCM_a"),
+        ("sub-9", "DCM_a"),
+    ]
 
 
 @pytest.mark.parametrize("file", ["GCM_four_models.mat", "GCM_templates.mat"])

@@ -45,7 +45,7 @@ def test_fits_come_back_whole(tmp_path, fit, action, action_fit):
         loaded = vb.load(tmp_path / "fit.nc")
         assert_same(original, loaded)
         pd.testing.assert_frame_equal(loaded.summary(), original.summary())
-        assert vb.diagnose(loaded) == vb.diagnose(original)
+        assert repr(vb.diagnose(loaded)) == repr(vb.diagnose(original))
     assert vb.fit(loaded.model, loaded.data, search="spm").free_energy == action_fit.free_energy
 
 

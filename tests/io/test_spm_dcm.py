@@ -51,7 +51,7 @@ def test_one_input_whose_trailing_dimension_matlab_dropped(tmp_path):
 
 def test_stored_priors_are_used(tmp_path):
     dcm = action_structure()
-    dcm["M"]["pE"]["A"][1, 0], dcm["M"]["pC"][1, 1], dcm["M"]["hE"] = 0.25, 0, np.arange(2.0, 6)
+    dcm["M"]["pE"]["A"][1, 0], dcm["M"]["pC"][1, 1], dcm["options"]["hE"] = 0.25, 0, np.arange(2.0, 6)
     stored = read(tmp_path, dcm)
     fit = vb.fit(stored.model, stored.data)
     assert (fit.posterior.mean["A"][1, 0], fit.posterior.sd["A"][1, 0]) == (0.25, 0)
@@ -172,3 +172,11 @@ def test_matlabs_own_files(reference):
     for file, kind in ("files/rest/DCM_rsDMN", "spectral"), ("spm/DCM_two_state", "two-state"):
         with pytest.raises(vb.UnsupportedModelError, match=kind):
             vb.io.read_dcm(reference / f"{file}.mat")
+
+
+def test_edited_matrices_that_stored_priors_overrule_are_reported(tmp_path, action):
+    dcm = action_structure()
+    dcm["b"][3, 1, 1], dcm["options"]["maxnodes"] = 1, np.inf
+    dcm["M"]["pE"]["A"][1, 0] = 0.25
+    with pytest.warns(UserWarning, match=r"DCM\.b disagrees with the priors"):
+        np.testing.assert_array_equal(read(tmp_path, dcm).model.b, action.model.b)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import vbjax as vb
+from benchmarks import vba_cases
 from tests.support import events, line, line_data
 
 
@@ -48,3 +49,19 @@ def test_evidences_of_different_data_are_not_drawn_together():
     study = vb.Study({("s", seed): vb.fit(line(), line_data(seed)) for seed in (0, 1)})
     with pytest.raises(ValueError, match="different data"):
         vb.plot.evidence(study)
+
+
+def test_every_report_on_a_model_with_four_sources_is_drawn():
+    _, model, data = vba_cases.load("05")
+    fit = vb.fit(model, data)
+    found = vb.kernels(fit)
+    figures = vb.plot.fit(fit), vb.plot.states(fit), vb.plot.diagnostics(fit), vb.plot.kernels(found)
+    for figure in figures:
+        figure.canvas.draw()
+    band = figures[0].axes[3].collections[0].get_paths()[0].vertices[:, 1]
+    assert 0 < band.min() < band.max() < 1
+    np.testing.assert_array_equal(figures[1].axes[0].lines[0].get_ydata(), fit.states[:, 0])
+    np.testing.assert_array_equal(
+        figures[2].axes[5].lines[0].get_ydata(), vb.diagnose(fit).autocorrelation["y1"][1:31, 0]
+    )
+    np.testing.assert_array_equal(figures[3].axes[-1].lines[1].get_ydata(), found.states["x[0]"].mean[:, 0])

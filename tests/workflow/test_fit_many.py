@@ -27,7 +27,7 @@ def backend(request, monkeypatch):
     """The GPU's path runs here too, narrow enough that places are refilled and the queue is split."""
     if request.param == "vectorised":
         monkeypatch.setattr(batching, "on_cpu", lambda: False)
-        monkeypatch.setattr(vectorised, "WIDEST", 2)
+        monkeypatch.setattr(batching, "GPU_WIDTH", 2)
         monkeypatch.setattr(vectorised, "QUEUE_LENGTH", 2)
 
 
@@ -92,6 +92,6 @@ def test_tables_keep_the_users_order_and_visits(capsys):
 
 @pytest.mark.timeout(120)
 def test_many_threads_do_not_deadlock(monkeypatch):
-    monkeypatch.setattr("vbjax.inference.threads._cores", lambda: 8)
+    monkeypatch.setattr("vbjax.inference.batching._cores", lambda: 8)
     evidences = vb.fit_many(network(), [recording()] * 200).free_energy
     assert evidences["model"].nunique() == 1

@@ -8,7 +8,7 @@ import pandas as pd
 import typer
 
 import vbjax as vb
-from vbjax.core.study import Key, subject_and_visit
+from vbjax.core.study import Key
 from vbjax.io.atomic import write_atomically
 
 SUCCESS, POOR_FIT, BAD_INPUT = 0, 1, 2
@@ -105,8 +105,7 @@ def _report(study: vb.Study, paths: dict[Key, str], outputs: Outputs, show_warni
 
 
 def _parameters(study: vb.Study) -> pd.DataFrame:
-    fits = {(subject_and_visit(subject)[0], model): entry for (subject, model), entry in study.entries.items()}
-    summaries = {key: entry.summary() for key, entry in fits.items() if not isinstance(entry, str)}
+    summaries = {key: entry.summary() for key, entry in study.entries.items() if not isinstance(entry, str)}
     return pd.concat(summaries, names=["subject", "model"]).reset_index()
 
 

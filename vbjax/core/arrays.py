@@ -1,5 +1,6 @@
 """Array types, and the padding that lets problems of different sizes share one compiled program."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ def as_floats(values: Any, name: str) -> Floats:
     try:
         if np.iscomplexobj(values):
             raise TypeError("the values are complex")
+        if getattr(getattr(values, "dtype", None), "kind", None) in ("m", "M"):
+            raise TypeError("the values are dates or time spans; convert them to seconds")
         if hasattr(values, "to_numpy") and hasattr(values, "isna"):
             return values.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
         return np.ma.filled(np.ma.array(values, dtype=np.float64, copy=True), np.nan)
@@ -41,3 +44,12 @@ def pad(values: NDArray[Any], shape: Shape) -> NDArray[Any]:
     padded = np.zeros(shape, values.dtype)
     padded[tuple(map(slice, values.shape))] = values
     return padded
+
+
+def elements(series: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """Arrays with time first, as one series for each element: "y", or "y[0]" and "y[1]"."""
+    return {
+        f"{name}[{','.join(map(str, index))}]" if index else name: values[:, *index]
+        for name, values in series.items()
+        for index in np.ndindex(values.shape[1:])
+    }

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dgejsv
 
 from vbjax.core.arrays import Floats, Integers, Shape, as_floats
 from vbjax.core.errors import require_known
@@ -96,10 +97,11 @@ class Belief:
         variances = np.diag(self.covariance)
         if np.count_nonzero(self.covariance) == len(variances):
             return np.eye(len(variances)), variances
-        # The rank comes from the correlations, so that a parameter in small units is not mistaken for a fixed one.
-        rank = np.linalg.matrix_rank(self.correlation, hermitian=True, rtol=1e-12)
-        variances, directions = np.linalg.eigh(self.covariance)
-        return directions[:, -rank:], variances[-rank:]
+        # By way of the correlations and a Jacobi SVD, which stay accurate however much the parameters' units differ.
+        sizes, directions = np.linalg.eigh(self.correlation)
+        root = (np.sqrt(variances)[:, None] * directions * np.sqrt(np.abs(sizes)))[:, sizes > 1e-12 * sizes[-1]]
+        lengths, directions, _, scaling, *_ = dgejsv(root, joba=2, jobv=3)
+        return directions[:, : root.shape[1]], (lengths * scaling[0] / scaling[1]) ** 2
 
     def divergence_from(self, prior: "Belief") -> float:
         """KL(self | prior), within the directions that the prior leaves free."""

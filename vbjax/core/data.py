@@ -1,10 +1,12 @@
 """One subject's observations and inputs."""
 
+import copy
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +19,26 @@ class Data:
     """Observations by source and inputs by name. Time is the first axis, and NaN means "not observed".
 
     The arrays are copied. Integer and boolean inputs keep their kind, so that a model can index with them.
+
+    Attributes:
+        words: for a source given as words, the word that each number stands for. Only a model that says how it maps
+            them, such as those in `vb.behaviour`, accepts such a source.
+        coding: for a source that a model has mapped, how.
+        run_lengths: if these are several runs end to end, the steps in each.
     """
 
     observations: dict[str, Floats]
     inputs: dict[str, NDArray[Any]]
+    words: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    coding: dict[str, str] = field(default_factory=dict)
+    run_lengths: tuple[int, ...] = ()
 
     def __init__(self, observations: Mapping[str, Any], inputs: Mapping[str, Any] | None = None) -> None:
-        observed = {name: _series(values, f"Source {name!r}") for name, values in _named(observations, "observations")}
+        observed, words = {}, {}
+        for name, values in _named(observations, "observations"):
+            if _holds_words(values):
+                values, words[name] = _numbered(values)
+            observed[name] = _series(values, f"Source {name!r}")
         given = {name: _input(values, f"Input {name!r}") for name, values in _named(inputs, "inputs")}
         if shared := observed.keys() & given.keys():
             raise ValueError(f"{min(shared)!r} names both a source and an input; rename one of them.")
@@ -32,8 +47,7 @@ class Data:
             raise ValueError("The data hold no observations and no inputs.")
         if len(set(lengths.values())) > 1:
             raise ValueError(f"Time is the first axis, so every array needs the same length; got {lengths}.")
-        object.__setattr__(self, "observations", observed)
-        object.__setattr__(self, "inputs", given)
+        vars(self).update(observations=observed, inputs=given, words=words, coding={})
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return (self.inputs | self.observations)[name]
@@ -41,6 +55,31 @@ class Data:
     @property
     def steps(self) -> int:
         return len(next(iter((self.observations or self.inputs).values())))
+
+    @property
+    def run_slices(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise([0, *accumulate(self.run_lengths or (self.steps,))])]
+
+    def as_given(self, source: str) -> NDArray[Any]:
+        """A source's values, as words if they were."""
+        values = self.observations[source]
+        if source not in self.words:
+            return values
+        return np.array([*self.words[source], None], object)[np.nan_to_num(values, nan=-1).astype(int)]
+
+    def replace(self, **fields: Any) -> Self:
+        """A copy with these fields changed, unchecked."""
+        changed = copy.copy(self)
+        vars(changed).pop("fingerprint", None)
+        vars(changed).update(fields)
+        return changed
+
+    def rows(self, chosen: Any) -> "Data":
+        """Some steps, as one run."""
+        observations, inputs = (
+            {name: frozen(values[chosen]) for name, values in part.items()} for part in (self.observations, self.inputs)
+        )
+        return self.replace(observations=observations, inputs=inputs, run_lengths=())
 
     @cached_property
     def fingerprint(self) -> str:
@@ -57,7 +96,9 @@ class Data:
         return [self.observations[name] for name in sorted(self.observations)]
 
     def __repr__(self) -> str:
-        return f"Data({self.steps} steps, sources={list(self.observations)}, inputs={list(self.inputs)})"
+        runs = f" in {len(self.run_lengths)} runs" if self.run_lengths else ""
+        contents = f"Data({self.steps} steps{runs}, sources={list(self.observations)}, inputs={list(self.inputs)})"
+        return " ".join([contents, *self.coding.values()]).strip()
 
 
 def _named(arrays: Mapping[str, Any] | None, what: str) -> list[tuple[str, Any]]:
@@ -66,6 +107,20 @@ def _named(arrays: Mapping[str, Any] | None, what: str) -> list[tuple[str, Any]]
     if not hasattr(arrays, "items") or not all(isinstance(name, str) for name, _ in arrays.items()):
         raise TypeError(f"{what} must map names to arrays, as in {{'y': values}}; got {type(arrays).__name__}.")
     return list(arrays.items())
+
+
+def _holds_words(values: Any) -> bool:
+    array = np.asarray(values) if hasattr(values, "dtype") else np.asarray(values, object)
+    return array.dtype.kind in "OUT" and any(isinstance(value, str) for value in array.flat)
+
+
+def _numbered(values: Any) -> tuple[Any, tuple[str, ...]]:
+    import pandas as pd
+
+    cells = np.asarray(values, object)
+    stripped = [None if pd.isna(cell) else str(cell).strip() or None for cell in cells.flat]
+    codes, words = pd.factorize(np.array(stripped, object), sort=True)
+    return np.where(codes < 0, np.nan, codes).reshape(cells.shape), tuple(words)
 
 
 def _series(values: Any, name: str) -> Floats:

@@ -3,6 +3,9 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
 
 
 class FitWarning(UserWarning):
@@ -30,3 +33,9 @@ def require_known(names: Iterable[str], known: Collection[str], kind: str, where
 def require_unique(names: Iterable[object], kind: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"Each {kind} needs its own name, but {listed(repeated)} appears more than once.")
+
+
+def some_of(values: Any) -> str:
+    """The first few distinct values of a numeric array, for a message."""
+    distinct = np.unique(values[~np.isnan(values)])
+    return ", ".join(f"{value:g}" for value in distinct[:8]) + ", ..." * (len(distinct) > 8)

@@ -5,12 +5,14 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import expit, logit
 
 import vbjax
 from vbjax.core.arrays import Floats
 from vbjax.core.belief import Belief
 from vbjax.core.data import Data
-from vbjax.core.links import Marginals
+from vbjax.core.errors import require_known
+from vbjax.core.links import Marginals, half_width
 from vbjax.core.noise import Precision
 
 if TYPE_CHECKING:
@@ -36,7 +38,10 @@ class Fit:
         kept: the step rule whose answer this is, "spm" or "mode".
         prior, posterior: Gaussians in unconstrained space.
         noise_prior, noise: the noise precisions, before and after the data.
-        prediction, states: at the posterior mean, with time first.
+        state_noise_prior, state_noise: the same for the precision of a stochastic model's state noise.
+        prediction, states: at the posterior mean, with time first. A discrete source's prediction is a probability.
+        prediction_sd, state_sd: their posterior standard deviations, by linearisation.
+        state_covariance, lagged_state_covariance: in a stochastic model, Cov(x[t]) and Cov(x[t], x[t + 1]).
         held_steps: how often the state was held because `evolve` read a missing value.
         model: the model. A user's functions are not saved, so it may be None after loading.
     """
@@ -52,11 +57,20 @@ class Fit:
     noise: dict[str, Precision]
     data: Data
     prediction: dict[str, Floats]
+    prediction_sd: dict[str, Floats] = field(default_factory=dict)
+    families: dict[str, str] = field(default_factory=dict)  # of the sources that are not Gaussian
+    non_gaussian_log_likelihood: dict[str, Floats] = field(default_factory=dict)
     states: Floats | None = None
+    state_sd: Floats | None = None
+    state_covariance: Floats | None = None
+    lagged_state_covariance: Floats | None = None
+    state_noise_prior: Precision | None = None
+    state_noise: Precision | None = None
     held_steps: int = 0
     non_gaussian_priors: tuple[str, ...] = ()  # for these, `prior` is only a stand-in
     settings: dict[str, Any] = field(default_factory=dict)
     version: str = vbjax.__version__
+    recipe: tuple[str, dict[str, Any]] | None = None  # a built-in model's name and settings
     model: Any = None
 
     @property
@@ -73,16 +87,39 @@ class Fit:
 
     @property
     def residuals(self) -> dict[str, Floats]:
-        return {name: self.data.observations[name] - predicted for name, predicted in self.prediction.items()}
+        return {name: self.observed(name) - predicted for name, predicted in self.prediction.items()}
+
+    def observed(self, source: str) -> Floats:
+        """A source's data in the shape of its prediction: classes become rows of 0 and 1."""
+        values = self.data.observations[source]
+        if self.families.get(source) != "categorical":
+            return values
+        return np.where(
+            np.isnan(values[..., None]), np.nan, values[..., None] == np.arange(self.prediction[source].shape[-1])
+        )
+
+    def interval(self, source: str, level: float = 0.9, noise: bool = False) -> tuple[Floats, Floats]:
+        """A central interval for each prediction; or with `noise`, for a new observation of a Gaussian source."""
+        require_known([source], self.prediction_sd, "source", "interval")
+        mean, sd, width = self.prediction[source], self.prediction_sd[source], half_width(level)
+        if self.families.get(source) not in ("bernoulli", "categorical"):
+            sd = np.sqrt(sd**2 + 1 / self._precision_of(source)) if noise and source in self.noise else sd
+            return mean - width * sd, mean + width * sd
+        # Symmetric in the logit, so that it stays between 0 and 1.
+        spread = width * sd / np.maximum(mean * (1 - mean), np.finfo(float).eps)
+        return expit(logit(mean) - spread), expit(logit(mean) + spread)
 
     @property
     def log_likelihood(self) -> dict[str, Floats]:
         """Of each observation, at the posterior mean; NaN where nothing was observed."""
-        precisions = {name: self._precision_of(name) for name in self.prediction}
-        return {
-            name: (np.log(precisions[name] / (2 * np.pi)) - precisions[name] * residuals**2) / 2
-            for name, residuals in self.residuals.items()
-        }
+        found = {}
+        for name in self.prediction:
+            if name in self.families:
+                found[name] = self.non_gaussian_log_likelihood[name]
+            else:
+                precision = self._precision_of(name)
+                found[name] = (np.log(precision / (2 * np.pi)) - precision * self.residuals[name] ** 2) / 2
+        return found
 
     def _precision_of(self, source: str) -> Any:
         return self.noise[source].value
@@ -99,9 +136,10 @@ class Fit:
             labels = layout.element_labels(name, marginals.mean.shape)
             elements = np.reshape(marginals, (len(marginals), -1)).T
             rows |= {label: row for label, row in zip(labels, elements, strict=True) if row[1] != 0}
-        for name, precision in self.noise.items():
-            if precision.family != "fixed":
-                rows[f"precision[{name}]"] = np.array(precision.marginals(level))
+        precisions = {f"precision[{name}]": precision for name, precision in self.noise.items()}
+        for label, precision in (precisions | {"state_precision": self.state_noise}).items():
+            if precision is not None and precision.family != "fixed":
+                rows[label] = np.array(precision.marginals(level))
         return pd.DataFrame.from_dict(rows, orient="index", columns=list(Marginals._fields)).rename_axis("parameter")
 
     def __repr__(self) -> str:
@@ -109,4 +147,5 @@ class Fit:
         return (
             f"{type(self).__name__}(F={self.free_energy:.3f}, {self.status}, {self.iterations} iterations, "
             f"{len(self.posterior.free)} free parameters). {self.reason}{held}"
+            + "".join(f" {text}" for text in self.data.coding.values() if text)
         )

@@ -21,6 +21,13 @@ ARGUMENTS = ELEMENTWISE | JOINT
 JOINT_DRAWS = 40_000
 
 
+def half_width(level: float) -> float:
+    """Of a Gaussian's central interval, in standard deviations."""
+    if not 0 < level < 1:
+        raise ValueError(f"level is a probability between 0 and 1, such as 0.9; got {level}.")
+    return float(ndtri((1 + level) / 2))
+
+
 class Marginals(NamedTuple):
     """What a summary says of each element, in natural units."""
 
@@ -77,18 +84,16 @@ class Link:
 
     def marginals(self, mean: Floats, covariance: Floats, level: float) -> Marginals:
         """Moments and a central interval of the linked value, when the unconstrained one is Gaussian."""
-        if not 0 < level < 1:
-            raise ValueError(f"level is a probability between 0 and 1, such as 0.9; got {level}.")
-        tail = (1 - level) / 2
+        width, tail = half_width(level), (1 - level) / 2
         sd = np.sqrt(np.diag(covariance)).reshape(mean.shape)
         if not self.steps:
-            return Marginals(mean, sd, mean, mean + ndtri(tail) * sd, mean - ndtri(tail) * sd)
+            return Marginals(mean, sd, mean, mean - width * sd, mean + width * sd)
         if any(name in JOINT for name, _ in self.steps) and np.isfinite(covariance).all():
             draws = np.random.default_rng(0).multivariate_normal(mean.ravel(), covariance, JOINT_DRAWS)
             values = np.asarray(self(draws.reshape(-1, *mean.shape)))
             return Marginals(values.mean(0), values.std(0), *np.quantile(values, [0.5, tail, 1 - tail], axis=0))
         nodes, weights = np.polynomial.hermite_e.hermegauss(96)
-        values = np.asarray(self(mean + np.multiply.outer(np.r_[0, ndtri(tail), -ndtri(tail), nodes], sd)))
+        values = np.asarray(self(mean + np.multiply.outer(np.r_[0, -width, width, nodes], sd)))
         shifts = values[3:] - values[0]
         shift = np.average(shifts, axis=0, weights=weights)
         spread = np.sqrt(np.average((shifts - shift) ** 2, axis=0, weights=weights))

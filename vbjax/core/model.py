@@ -1,12 +1,15 @@
 """A model of the user's own."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from vbjax.core.data import Data
+from vbjax.core.errors import require_known
+from vbjax.core.noise import Precision
 from vbjax.core.priors import Priors, convert
-from vbjax.core.sources import Gaussian
+from vbjax.core.sources import Source, precision_prior
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -19,13 +22,24 @@ class Model:
         priors: by parameter, a NumPyro distribution, a `vb.Normal`, or a number that fixes it.
         evolve: (state, parameters, this step's inputs and observations) -> the next state. A static model has none.
         initial: the first state, as an array or a function of the parameters.
+        state_precision: makes the dynamics stochastic, with noise of this precision added to each element of the state
+            at each step. It is a number, a `Gamma` or a `LogNormal`.
+        per_run: parameters that take their own value in each run. The others are shared.
+        prepare: data -> the data to fit, for a model that recodes or checks them.
+        start: data -> where some parameters start, in natural units, if the model is undefined at the prior mean.
     """
 
     observe: Callable[[Any, dict[str, Any], Mapping[str, Any]], Mapping[str, Any]]
-    sources: Mapping[str, Gaussian]
+    sources: Mapping[str, Source]
     priors: Mapping[str, Any] = field(default_factory=dict)
     evolve: Callable[[Any, dict[str, Any], Mapping[str, Any]], Any] | None = None
     initial: Any = None
+    state_precision: Any = None
+    per_run: Sequence[str] = ()
+    prepare: Callable[[Data], Data] | None = None
+    start: Callable[[Data], Mapping[str, Any]] | None = None
+    # A built-in model's name and settings, by which it is saved. Any change to the model drops them.
+    recipe: tuple[str, dict[str, Any]] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if not callable(self.observe) or not (self.evolve is None or callable(self.evolve)):
@@ -35,12 +49,25 @@ class Model:
         if not isinstance(self.sources, Mapping) or not self.sources:
             raise ValueError("sources must name at least one source, as in {'y': vb.Gaussian()}.")
         for name, source in self.sources.items():
-            if not isinstance(source, Gaussian):
+            if not isinstance(source, Source):
                 raise TypeError(f"Source {name!r} must be a source such as vb.Gaussian(); got {source!r}.")
-        object.__setattr__(self, "sources", dict(self.sources))
-        object.__setattr__(self, "priors", dict(self.priors))
+        if self.state_noise_prior is not None and self.evolve is None:
+            raise ValueError("state_precision needs a state: give evolve and initial.")
+        per_run = (self.per_run,) if isinstance(self.per_run, str) else tuple(self.per_run)
+        require_known(per_run, self.priors, "parameter", "per_run")
+        vars(self).update(sources=dict(self.sources), priors=dict(self.priors), per_run=per_run)
         self.converted_priors  # noqa: B018 (refuse a bad prior where it is written)
 
     @cached_property
     def converted_priors(self) -> Priors:
+        """Those of one run."""
         return convert(self.priors)
+
+    @cached_property
+    def state_noise_prior(self) -> Precision | None:
+        return None if self.state_precision is None else precision_prior(self.state_precision)
+
+    def with_priors(self, **priors: Any) -> "Model":
+        """The same model with these priors changed. A number fixes a parameter."""
+        require_known(priors, self.priors, "parameter", "with_priors")
+        return replace(self, priors={**self.priors, **priors})

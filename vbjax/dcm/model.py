@@ -58,7 +58,8 @@ class DCM:
         priors: str = "estimated_noise",
         modes: int | None = SPM_MODES,
     ) -> None:
-        drives, modulations, regions = drives or {}, modulations or {}, _names(regions)
+        drives, modulations = ({str(name): own for name, own in (part or {}).items()} for part in (drives, modulations))
+        regions = _names(regions)
         mentioned = tuple(dict.fromkeys([*drives, *modulations]))
         inputs = mentioned if inputs is None else _names(inputs)
         require_known(mentioned, inputs, "input", "drives and modulations")

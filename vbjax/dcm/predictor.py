@@ -15,7 +15,7 @@ from vbjax.dcm import equations, propagators
 from vbjax.dcm.propagators import HAEMODYNAMIC_LANES, STATES, Map
 from vbjax.dcm.recording import Recording
 from vbjax.dcm.schedule import plan
-from vbjax.inference.problem import Axes, Linearisation, PriorTerms, search_space
+from vbjax.inference.problem import Axes, Linearisation, search_space
 
 VECTOR_WIDTH = 8  # float64 lanes in the widest CPU register
 
@@ -100,10 +100,10 @@ class Predictor(NamedTuple):
         lanes = jnp.where(is_first, by_epsilon, by_volume * volume + by_deoxyhaemoglobin * deoxyhaemoglobin)
         shared = jnp.broadcast_to(self.lanes, (self.regions, *self.lanes.shape))
         jacobian = lanes @ jnp.concatenate([self.haemodynamics.directions, shared], axis=1)
-        return Linearisation((prediction,), (jacobian,))
+        return Linearisation((prediction,), (jacobian,), extras=prediction)
 
-    def adjust_prior(self, coordinates: Array, gaussian: PriorTerms) -> PriorTerms:
-        return gaussian
+    def report(self, coordinates: Array, covariance: Array, prediction: Array, design: Design) -> Array:
+        return prediction
 
     def _generators(self, connections: Array, decay: Array, transit: Array, values: Array) -> Map:
         """The system's matrix under each input value."""

@@ -71,7 +71,7 @@ class Recording(Data):
         shrinkage = 1.0
         if rescale and not np.isnan(bold).all():
             bold = bold - np.nansum(bold, axis=0) / np.maximum(np.sum(~np.isnan(bold), axis=0), 1)
-            shrinkage = LARGEST_RANGE / max(float(np.nanmax(bold) - np.nanmin(bold)), LARGEST_RANGE)
+            shrinkage = _shrinkage(bold)
         return cls(
             observations={SOURCE: frozen(bold * shrinkage)},
             inputs={name: frozen(values - (values.mean() if centre_inputs else 0)) for name, values in inputs.items()},
@@ -124,9 +124,14 @@ class Recording(Data):
         if tuple(regions) == self.regions and list(inputs) == list(self.inputs):
             return self
         columns = [self.regions.index(region) for region in regions]
+        bold, scale = self.bold[:, columns], self.scale
+        if scale != 1 and len(columns) < len(self.regions):  # a region that is left out must not set the scale
+            scale = _shrinkage(bold / self.scale)
+            bold = bold * (scale / self.scale)
         return replace(
             self,
-            observations={SOURCE: frozen(self.bold[:, columns])},
+            scale=scale,
+            observations={SOURCE: frozen(bold)},
             inputs={name: self.inputs[name] for name in inputs},
             regions=tuple(regions),
             delays=self.delays[columns],
@@ -159,6 +164,10 @@ class Recording(Data):
             f"  confounds:  {self.confounds.shape[1]}\n"
             f"  BOLD model: constants for 1.5 T, echo time {echo}"
         )
+
+
+def _shrinkage(centred: Floats) -> float:
+    return LARGEST_RANGE / max(float(np.nanmax(centred) - np.nanmin(centred)), LARGEST_RANGE)
 
 
 def check_timing(tr: float, echo_time: float | None) -> None:

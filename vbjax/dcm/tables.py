@@ -12,6 +12,7 @@ from vbjax.core.errors import listed, require_known, require_unique
 from vbjax.dcm.recording import Recording, check_timing
 
 BINS_PER_SCAN = 16
+MOST_OVERLAPPING = 2
 
 
 def prepare(
@@ -44,7 +45,7 @@ def design(
     """A run with no data yet, for `vb.simulate`. The options are those of `prepare`:
 
     Args:
-        inputs: by input, the trial types that make it up. By default each trial type is an input.
+        inputs: trial types to use; or by input, those that make it up. By default each trial type is an input.
         slice_times: seconds into each scan at which the regions are sampled: one number, or one per region by name or
             in order. The default is TR / 2.
         centre: whether to subtract each input's mean, so that A is the average connectivity.
@@ -62,13 +63,15 @@ def _recording(
     events: pd.DataFrame,
     confounds: pd.DataFrame | None,
     *,
-    inputs: Mapping[str, Sequence[str]] | None = None,
+    inputs: Mapping[str, Any] | Sequence[str] | None = None,
     slice_times: float | Sequence[float] | Mapping[str, float] | None = None,
     centre: bool = True,
     high_pass: float | None = None,
     constant: bool = True,
     echo_time: float | None = None,
+    **unknown: Any,
 ) -> Recording:
+    require_known(unknown, _recording.__kwdefaults__ or {}, "option", "vb.dcm.prepare or vb.dcm.design")
     check_timing(tr, echo_time)
     if series.size == 0:
         raise ValueError(f"bold needs a row per scan and a column per region, but has shape {series.shape}.")
@@ -119,21 +122,23 @@ def _confounds(table: pd.DataFrame | None, scans: int, tr: float, high_pass: flo
 
 
 def _inputs(
-    events: pd.DataFrame, inputs: Mapping[str, Sequence[str]] | None, bins: int, width: float
+    events: pd.DataFrame, inputs: Mapping[str, Any] | Sequence[str] | None, bins: int, width: float
 ) -> dict[str, Floats]:
     """Boxcars on the grid of bins. An event of no duration is an impulse of unit area, and overlapping events add."""
     events = pd.DataFrame(events)
     if absent := [column for column in ("onset", "duration", "trial_type") if column not in events]:
         raise ValueError(f"events has no column {listed(absent)}; it has {listed(events.columns)}.")
-    events = events[events["trial_type"].notna()]
-    kinds = events["trial_type"].astype(str)
-    conditions = sorted(kinds.unique())
-    if not conditions or (inputs is not None and not inputs):
+    events = events[events["trial_type"].notna() & ~events["trial_type"].isin(["", "n/a"])]
+    kinds = events["trial_type"].map(_label).astype(str)
+    conditions = list(dict.fromkeys(map(_label, pd.factorize(events["trial_type"], sort=True)[1])))
+    if not conditions or (inputs is not None and not len(inputs)):
         raise ValueError("The inputs are empty: a task DCM needs at least one event with a trial_type.")
+    if not isinstance(inputs, Mapping):
+        inputs = {kind: [kind] for kind in (conditions if inputs is None else np.atleast_1d(inputs).tolist())}
 
     series = {}
-    for name, members in ({kind: [kind] for kind in conditions} if inputs is None else inputs).items():
-        members = [str(member) for member in ([members] if isinstance(members, str) else members)]
+    for key, given in inputs.items():
+        name, members = _label(key), list(map(_label, given if pd.api.types.is_list_like(given) else [given]))
         require_known(members, conditions, "trial type", f"input {name!r}")
         chosen = events[kinds.isin(members)]
         onsets, durations = _numbers(chosen[["onset", "duration"]], "events", complete=True).T
@@ -143,6 +148,14 @@ def _inputs(
         first = np.floor(onsets / width + 0.5)
         last = first + np.maximum(np.floor(durations / width + 0.5), 1)
         _report_outside(name, (first >= bins) | (last <= 0), onsets, bins * width)
+        if (
+            overlap := (np.arange(1, len(first) + 1) - np.searchsorted(np.sort(last), np.sort(first), "right")).max(
+                initial=0
+            )
+        ) > MOST_OVERLAPPING:
+            warnings.warn(
+                f"Up to {overlap} events of input {name!r} overlap and add. Are durations in seconds?", stacklevel=4
+            )
         series[name] = np.zeros(bins)
         spans = np.clip([first, last], 0, bins).astype(int)
         for begin, end, height in zip(*spans, np.where(durations == 0, heights / width, heights), strict=True):
@@ -150,6 +163,11 @@ def _inputs(
         if not series[name].any():
             raise ValueError(f"Input {name!r} is empty: it is zero throughout the run.")
     return series
+
+
+def _label(value: Any) -> str:
+    """One gap turns a column of integers into floats, and 1.0 is still trial type 1."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
 
 
 def _report_outside(name: str, outside: Any, onsets: Floats, duration: float) -> None:

@@ -43,7 +43,9 @@ class DCMTasks:
         start = Start(np.zeros_like(variances), precision_priors.centre)
         start = self._starts.setdefault((len(variances), id(precision_priors)), start)
         problem = Problem(predictor, design, blocks, variances, precision_priors, start)
-        return Task(problem, prior, noise_prior, working_bytes(predictor, design), partial(_finish, model, recording))
+        return Task(
+            problem, prior, noise_prior, working_bytes(predictor, design), False, partial(_finish, model, recording)
+        )
 
 
 def named(model: DCM, regions: tuple[str, ...], inputs: tuple[str, ...]) -> DCM:
@@ -107,5 +109,5 @@ def _noise(
     return noise_prior, PrecisionPriors.of(list(noise_prior.values()), np.isfinite(recording.bold).sum(axis=0).tolist())
 
 
-def _finish(model: DCM, recording: Recording, predictions: Any, _extras: None, **fields: Any) -> DCMFit:
-    return DCMFit(model=model, data=recording, prediction={SOURCE: predictions[0][:, : recording.steps].T}, **fields)
+def _finish(model: DCM, recording: Recording, prediction: Any, **fields: Any) -> DCMFit:
+    return DCMFit(model=model, data=recording, prediction={SOURCE: prediction[:, : recording.steps].T}, **fields)

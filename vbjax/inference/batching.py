@@ -1,31 +1,76 @@
-"""Runs many tasks through few compiled programs."""
+"""Runs many tasks through few compiled programs.
+
+A CPU gives each core one problem at a time: a problem that fits in its cache runs faster alone than in a vectorised
+batch, and batched LAPACK calls from several threads can deadlock. Small problems, and all those on a GPU, go in queues.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
 
-from vbjax.core.arrays import pad
-from vbjax.inference import threads, vectorised
-from vbjax.inference.compilation import on_cpu
-from vbjax.inference.driver import Outcome, Search
-from vbjax.inference.problem import Task
+from vbjax.core.arrays import Integers, pad
+from vbjax.inference import vectorised
+from vbjax.inference.compilation import compiled, on_cpu
+from vbjax.inference.driver import Outcome, Search, solve
+from vbjax.inference.problem import Problem, Task
 
 # Tasks whose sizes differ by more than this get their own program, so that one giant does not slow all the rest.
 SIZE_RATIO = 4
+CPU_MEMORY = 4 * 2**30  # for all threads together; a larger problem runs alone
+CPU_WIDTH, CPU_BATCH_BYTES, CPU_FEWEST = 64, 2**25, 256  # when a queue repays its compilation on a CPU
+GPU_WIDTH = 1024  # enough to fill a GPU, and few enough that the last stragglers cost little
+GPU_MEMORY_SHARE = 0.25
+
+_cores = cache(cpu_count)  # honours a container's or a scheduler's limit
+_blas = cache(ThreadpoolController)
 
 
 def run(tasks: Sequence[Task], searches: Sequence[Search]) -> Iterator[tuple[int, Outcome]]:
-    """Each task's position and outcome, in no fixed order."""
-    backend = threads if on_cpu() else vectorised
+    """Each task's position and outcome, in an order that depends only on the tasks."""
     for search, members in _groups(tasks, searches):
-        parts, choices = zip(
+        parts, columns = zip(
             *map(_alike, zip(*(tasks[member].problem for member in members), strict=True)), strict=True
         )
-        largest = tasks[members[0]].working_bytes
-        yield from zip(members, backend.solve_all(search, parts, np.array(choices).T, largest), strict=True)
+        choices, size = np.array(columns).T, tasks[members[0]].working_bytes
+        workers = max(1, min(_cores(), CPU_MEMORY // size))
+        if not on_cpu():
+            memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", CPU_MEMORY)
+            width = max(1, min(GPU_WIDTH, int(memory * GPU_MEMORY_SHARE) // size))
+            workers, jobs = 1, vectorised.queues(search, parts, choices, width)
+        elif (
+            len(members) >= CPU_FEWEST
+            and size * CPU_WIDTH <= CPU_BATCH_BYTES
+            and all(tasks[at].is_small for at in members)
+        ):
+            jobs = vectorised.queues(search, parts, choices, CPU_WIDTH)
+        else:
+            jobs = _singles(search, parts, choices)
+        yield from zip(members, _execute(jobs, workers), strict=True)
+
+
+def _singles(search: Search, parts: Sequence[list[Any]], choices: Integers) -> list[Callable[[], list[Outcome]]]:
+    """Row i of `choices` says which of each part make up problem i."""
+    problems = [Problem(*(options[choice] for options, choice in zip(parts, row, strict=True))) for row in choices]
+    program = compiled(solve, (search,), problems[0])
+    return [partial(lambda problem: [jax.tree.map(np.array, program(problem))], problem) for problem in problems]
+
+
+def _execute(jobs: list[Callable[[], list[Outcome]]], workers: int) -> Iterator[Outcome]:
+    # BLAS's own threads only get in the way of matrices this small.
+    with _blas().limit(limits=1, user_api="blas"):
+        pool = ThreadPoolExecutor(workers)
+        try:
+            for outcomes in pool.map(lambda job: job(), jobs):
+                yield from outcomes
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _groups(tasks: Sequence[Task], searches: Sequence[Search]) -> Iterator[tuple[Search, list[int]]]:

@@ -9,6 +9,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+# Up to this size, Gauss-Jordan elimination replaces LAPACK. It vectorises over a batch, where LAPACK can deadlock.
+SMALL = 8
+
 
 class Inverse(NamedTuple):
     covariance: Array  # (parameters, parameters): the parameters' block of the inverse
@@ -38,9 +41,24 @@ class Curvature(NamedTuple):
         return Curvature(self.parameters + jnp.diag(head), self.coupling, self.confounds + tail)
 
     def inverse(self) -> Inverse:
-        """NaN throughout if the curvature is not positive definite."""
+        """The log determinant is NaN if the curvature is not positive definite."""
         regression = self.coupling / self.confounds[:, None]
-        factor = lax.linalg.cholesky(self.parameters - self.coupling.T @ regression, symmetrize_input=False)
-        root = lax.linalg.triangular_solve(factor, jnp.eye(len(factor)), left_side=True, lower=True)
-        log_determinant = 2 * jnp.log(jnp.diag(factor)).sum() + jnp.log(self.confounds).sum()
-        return Inverse(root.T @ root, regression, 1 / self.confounds, log_determinant)
+        covariance, log_determinant = invert(self.parameters - self.coupling.T @ regression)
+        return Inverse(covariance, regression, 1 / self.confounds, log_determinant + jnp.log(self.confounds).sum())
+
+
+def invert(matrix: Array) -> tuple[Array, Array]:
+    """The inverse and the log determinant of a positive definite matrix."""
+    size = len(matrix)
+    if size > SMALL:
+        factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+        root = lax.linalg.triangular_solve(factor, jnp.eye(size), left_side=True, lower=True)
+        return root.T @ root, 2 * jnp.log(jnp.diag(factor)).sum()
+
+    def sweep(matrix: Array, index: Array) -> tuple[Array, Array]:
+        is_pivot, row = jnp.arange(size) == index, matrix[index]
+        column = jnp.where(is_pivot, -1, row)
+        return jnp.where(is_pivot[:, None] | is_pivot, 0, matrix) - jnp.outer(column, column) / row[index], row[index]
+
+    swept, pivots = lax.scan(sweep, matrix, jnp.arange(size), unroll=size <= 2)
+    return -swept, jnp.log(pivots).sum()

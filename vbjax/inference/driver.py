@@ -28,7 +28,6 @@ class Answer(NamedTuple):
     free_energy: Array
     log_precision: Array
     precision_curvature: Array
-    predictions: tuple[Array, ...]
     extras: Any
     stage: Array  # which rule gave it
     verdict: Array
@@ -51,6 +50,7 @@ class State(NamedTuple):
 
 
 def start(search: Search, problem: Problem) -> State:
+    problem = _flattened(problem)
     point, precision, log_precision = starting_point(problem), prior_precision(problem), problem.start.log_precision
     best = zeros_like(jax.eval_shape(evaluate, problem, precision, point, log_precision, False))
     best = best._replace(log_precision=log_precision)
@@ -65,6 +65,7 @@ def is_running(search: Search, state: State) -> Array:
 
 def advance(search: Search, problem: Problem, state: State) -> State:
     """One iteration."""
+    problem = _flattened(problem)
     is_first = state.stage_iterations == 0
     is_warm_start = is_first & problem.start.coordinates.any()
     refit = is_warm_start | ~jnp.array([rule.steps_confounds for rule in search])[state.stage]
@@ -102,9 +103,18 @@ def advance(search: Search, problem: Problem, state: State) -> State:
 
 
 def solve(search: Search, problem: Problem) -> Outcome:
-    return lax.while_loop(
-        partial(is_running, search), partial(advance, search, problem), start(search, problem)
-    ).outcome
+    state = lax.while_loop(partial(is_running, search), partial(advance, search, problem), start(search, problem))
+    return finish(problem, state.outcome)
+
+
+def finish(problem: Problem, outcome: Outcome) -> Outcome:
+    answer = outcome.answer
+    report = problem.predictor.report(answer.coordinates, answer.covariance, answer.extras, problem.design)
+    return outcome._replace(answer=answer._replace(extras=report))
+
+
+def _flattened(problem: Problem) -> Problem:
+    return problem._replace(blocks=tuple(block.flattened() for block in problem.blocks))
 
 
 def _answer(best: Evaluation, stage: Array, verdict: Array) -> Answer:
@@ -115,7 +125,6 @@ def _answer(best: Evaluation, stage: Array, verdict: Array) -> Answer:
         free_energy=best.free_energy,
         log_precision=best.next_log_precision,
         precision_curvature=best.precision_update.curvature,
-        predictions=best.predictions,
         extras=best.extras,
         stage=stage,
         verdict=verdict,

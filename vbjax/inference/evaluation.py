@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from vbjax.inference import precisions
 from vbjax.inference.curvature import Curvature, Inverse
-from vbjax.inference.problem import Block, PriorTerms, Problem
+from vbjax.inference.problem import Block, Problem, Terms
 
 CONFOUND_PRECISION = 1e-8  # SPM's prior on confound weights, which counts in F
 PRECISION_STEPS = 8
@@ -26,7 +26,6 @@ class Evaluation(NamedTuple):
     precision_update: precisions.Update  # the step from there, not yet taken
     errors: Array  # each precision's sum of squared errors
     other_terms: Array  # the part of the log joint density that no precision weighs
-    predictions: tuple[Array, ...]
     extras: Any
 
     @property
@@ -79,24 +78,26 @@ def evaluate(problem: Problem, precision: Array, point: Array, log_precision: Ar
     With `refit`, the point's confound weights are first replaced by the best ones for its prediction.
     """
     size = len(problem.variances)
-    coordinates, weights = point[:size], point[size:].reshape(len(log_precision), -1)
-    predictions, jacobians, extras = problem.predictor.linearise(coordinates, problem.design)
-    weights = jnp.where(refit, _best_weights(problem.blocks, predictions, log_precision), weights)
+    coordinates = point[:size]
+    predictions, jacobians, terms, extras = problem.predictor.linearise(coordinates, problem.design)
+    weights = _best_weights(problem.blocks, predictions, log_precision)
+    weights = jnp.where(refit, weights, point[size:].reshape(weights.shape))
     point = jnp.concatenate([coordinates, weights.ravel()])
-    gram = _gram(problem.blocks, predictions, jacobians, weights)
+    gram = _gram(problem.blocks, predictions, jacobians, weights, size)
 
     diagonal = jnp.where(precision > 0, precision, 1.0)
-    gaussian = PriorTerms(
+    # The Gaussian prior, less the constant that the posterior's entropy cancels.
+    prior = Terms(
         jnp.sum(jnp.log(diagonal) - precision * point**2) / 2,
         -precision[:size] * coordinates,
         jnp.diag(diagonal[:size]),
     )
-    prior = problem.predictor.adjust_prior(coordinates, gaussian)
+    others = jax.tree.map(lambda *parts: sum(parts), prior, *terms)
 
     def weigh(log_precision: Array) -> tuple[Array, Curvature, Inverse, precisions.Update]:
         noise = jnp.exp(log_precision)
         curvature = Curvature(
-            parameters=prior.curvature + jnp.tensordot(noise, gram.jacobian, 1),
+            parameters=others.curvature + jnp.tensordot(noise, gram.jacobian, 1),
             coupling=(noise[:, None, None] * gram.coupling).reshape(-1, size),
             confounds=diagonal[size:] + (noise[:, None] * gram.confounds).ravel(),
         )
@@ -112,8 +113,11 @@ def evaluate(problem: Problem, precision: Array, point: Array, log_precision: Ar
         count, (log_precision, *_, update) = carry
         return count + 1, weigh(log_precision + update.step)
 
-    blank = zeros_like(jax.eval_shape(weigh, log_precision))
-    settled: Any = lax.while_loop(unsettled, settle, (0, (log_precision, *blank[1:])))[1]
+    if problem.blocks:
+        blank = zeros_like(jax.eval_shape(weigh, log_precision))
+        settled: Any = lax.while_loop(unsettled, settle, (0, (log_precision, *blank[1:])))[1]
+    else:
+        settled = weigh(log_precision)
     log_precision, curvature, inverse, update = settled
 
     noise = jnp.exp(log_precision)
@@ -121,15 +125,14 @@ def evaluate(problem: Problem, precision: Array, point: Array, log_precision: Ar
     accuracy = precisions.energy(problem.precision_priors, log_precision, gram.errors, update.curvature)
     return Evaluation(
         point=point,
-        free_energy=accuracy + prior.value - inverse.log_determinant / 2,
-        gradient=jnp.concatenate([noise @ gram.score + prior.gradient, weight_gradient]),
+        free_energy=accuracy + others.value - inverse.log_determinant / 2,
+        gradient=jnp.concatenate([noise @ gram.score + others.gradient, weight_gradient]),
         curvature=curvature,
         inverse=inverse,
         log_precision=log_precision,
         precision_update=update,
         errors=gram.errors,
-        other_terms=prior.value,
-        predictions=predictions,
+        other_terms=others.value,
         extras=extras,
     )
 
@@ -140,6 +143,8 @@ def zeros_like(tree: Any) -> Any:
 
 def _stack_rows(rows: list[Array]) -> Array:
     """Join the blocks' (precisions, confounds, ...) arrays, giving each as many confounds as the widest."""
+    if not rows:
+        return jnp.zeros((0, 0))
     width = max(row.shape[1] for row in rows)
     return jnp.concatenate(
         [jnp.pad(row, [(0, 0), (0, width - row.shape[1]), *[(0, 0)] * (row.ndim - 2)]) for row in rows]
@@ -147,11 +152,13 @@ def _stack_rows(rows: list[Array]) -> Array:
 
 
 def _gram(
-    blocks: tuple[Block, ...], predictions: tuple[Array, ...], jacobians: tuple[Array, ...], weights: Array
+    blocks: tuple[Block, ...], predictions: tuple[Array, ...], jacobians: tuple[Array, ...], weights: Array, size: int
 ) -> Gram:
+    if not blocks:
+        return Gram(*(jnp.zeros((0, *shape)) for shape in [(size, size), (0, size), (0,), (size,), (0,), ()]))
     grams, first = [], 0
     for block, prediction, jacobian in zip(blocks, predictions, jacobians, strict=True):
-        (count, _, width), size = block.confounds.shape, jacobian.shape[-1]
+        count, _, width = block.confounds.shape
         errors = (
             block.values
             - prediction

@@ -16,18 +16,19 @@ from vbjax.core.noise import Precision
 from vbjax.inference.precisions import PrecisionPriors
 
 
-class Linearisation(NamedTuple):
-    predictions: tuple[Array, ...]  # per block: (precisions, samples)
-    jacobians: tuple[Array, ...]  # per block: (precisions, samples, coordinates)
-    extras: Any = None  # whatever else the family wants back from the final point, such as states
-
-
-class PriorTerms(NamedTuple):
-    """A log prior density with its derivatives, apart from the constant that the entropy of the posterior cancels."""
+class Terms(NamedTuple):
+    """A part of the log joint density that no noise precision of a block weighs."""
 
     value: Array
     gradient: Array
     curvature: Array
+
+
+class Linearisation(NamedTuple):
+    predictions: tuple[Array, ...]  # per block: (precisions, samples)
+    jacobians: tuple[Array, ...]  # per block: (precisions, samples, coordinates)
+    terms: tuple[Terms, ...] = ()  # the rest of the log joint density, such as discrete sources
+    extras: Any = None  # whatever the family wants kept from the best point
 
 
 class Predictor(Protocol):
@@ -35,29 +36,38 @@ class Predictor(Protocol):
 
     def linearise(self, coordinates: Array, design: Any) -> Linearisation: ...
 
-    def adjust_prior(self, coordinates: Array, gaussian: PriorTerms) -> PriorTerms: ...
+    def report(self, coordinates: Array, covariance: Array, extras: Any, design: Any) -> Any:
+        """What the family's result needs, computed once at the answer."""
 
 
 class Block(NamedTuple):
-    """Series of equal length, each with its own noise precision and its own weights on the confounds."""
+    """Series of equal length, each with its own noise precision and its own weights on the confounds.
+
+    The samples may take several axes, such as runs and steps, each padded on its own.
+    """
 
     values: Any  # (precisions, samples), zero where not observed
     observed: Any  # (precisions, samples)
     confounds: Any  # (precisions, samples, confounds), with orthogonal columns
 
     @classmethod
-    def of(cls, values: Floats, samples: int, confounds: Floats | None = None) -> "Block":
+    def of(cls, values: Floats, samples: int, confounds: Floats) -> "Block":
         """From series with NaN in their gaps and confounds with time first, both padded to `samples`."""
         observed = ~np.isnan(values)
-        if confounds is None:
-            rotated = np.zeros((len(values), samples, 0))
-        else:
-            by_gaps = {seen.tobytes(): seen for seen in observed}
-            bases = {gaps: _orthogonal(confounds * seen[:, None]) for gaps, seen in by_gaps.items()}
-            shape = (samples, padded_size(confounds.shape[1], multiple=4))
-            rotated = np.stack([pad(bases[seen.tobytes()], shape) for seen in observed])
+        by_gaps = {seen.tobytes(): seen for seen in observed}
+        bases = {gaps: _orthogonal(confounds * seen[:, None]) for gaps, seen in by_gaps.items()}
+        shape = (samples, padded_size(confounds.shape[1], multiple=4))
+        rotated = np.stack([pad(bases[seen.tobytes()], shape) for seen in observed])
         shape = (len(values), samples)
         return cls(pad(np.where(observed, values, 0), shape), pad(observed, shape), rotated)
+
+    def flattened(self) -> "Block":
+        count, samples = len(self.values), self.values[0].size
+        return Block(
+            self.values.reshape(count, samples),
+            self.observed.reshape(count, samples),
+            self.confounds.reshape(count, samples, self.confounds.shape[-1]),
+        )
 
 
 def _orthogonal(confounds: Floats) -> Floats:
@@ -76,10 +86,10 @@ class Axes(NamedTuple):
         return self.offset + self.directions @ coordinates
 
 
-def search_space(prior: Belief, multiple: int) -> tuple[Axes, Floats]:
-    """The prior's principal axes and their variances, padded to a multiple of `multiple`."""
+def search_space(prior: Belief, multiple: int, spare: int = 0) -> tuple[Axes, Floats]:
+    """The prior's principal axes and their variances, with `spare` more, padded to a multiple of `multiple`."""
     directions, variances = prior.principal_axes
-    size = padded_size(len(variances), multiple)
+    size = padded_size(len(variances) + spare, multiple)
     placed = np.zeros((len(prior.vector), size))
     placed[prior.free, : len(variances)] = directions
     return Axes(prior.vector, placed), pad(variances, (size,))
@@ -108,4 +118,5 @@ class Task(NamedTuple):
     prior: Belief
     noise_prior: dict[str, Precision]
     working_bytes: int  # roughly what one evaluation needs; similar sizes are batched together
-    finish: Callable[..., Any]  # (predictions, extras, **the fields common to all fits) -> a fit
+    is_small: bool  # whether it has no matrix large enough for LAPACK, so that a CPU can vectorise it
+    finish: Callable[..., Any]  # (the report, **the fields common to all fits) -> a fit

@@ -41,7 +41,6 @@ def conclude(task: Task, search: Search, outcome: Outcome, settings: dict[str, A
     moments = task.problem.precision_priors.counts, answer.log_precision * validity, answer.precision_curvature
     noise = map(precisions.posterior, task.noise_prior.values(), *(values.tolist() for values in moments))
     return task.finish(
-        answer.predictions,
         answer.extras,
         free_energy=float(answer.free_energy) * validity,
         status=status,

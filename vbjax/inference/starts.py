@@ -1,6 +1,7 @@
 """Where a search starts: at the prior mean, at an earlier answer, or at draws from the prior."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ def warm(task: Task, start: Fit | Mapping[str, Any]) -> Task:
     prior, cold = task.prior, task.problem.start
     log_precision = cold.log_precision.copy()
     if not isinstance(start, Fit):
-        vector = prior.vector_with(start, "start")
+        at_start = prior.vector.copy()
+        at_start[prior.free] += prior.principal_axes[0] @ cold.coordinates[: len(prior.principal_axes[1])]
+        vector = replace(prior, vector=at_start).vector_with(start, "start")
     elif start.status is Status.FAILED:
         return task
     else:

@@ -1,10 +1,10 @@
-"""Batches on a GPU: one loop advances a fixed number of searches together.
+"""Vectorised batches: one loop advances a fixed number of searches together.
 
 Searches take unequal numbers of iterations, so each pass picks the first that are still running. A finished search
 frees its place at once, and the host is not involved until the whole queue is done.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,39 +13,43 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from vbjax.core.arrays import Integers, padded_size
+from vbjax.core.arrays import Integers, pad, padded_size
 from vbjax.inference import driver
 from vbjax.inference.compilation import compiled
 from vbjax.inference.driver import Outcome, Search, State
 from vbjax.inference.problem import Problem
 
-WIDEST = 1024  # searches advanced together: enough to fill a GPU, and few enough that the last stragglers cost little
-QUEUE_LENGTH = 8  # times that, in one call
-MEMORY_SHARE = 0.25
-ASSUMED_MEMORY = 8 * 2**30  # if the device does not report its own
+QUEUE_LENGTH = 8  # times the number of searches that advance together
 
 
-def solve_all(search: Search, parts: Sequence[list[Any]], choices: Integers, working_bytes: int) -> Iterator[Outcome]:
-    """Row i of `choices` says which of each part make up problem i."""
-    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", ASSUMED_MEMORY)
-    width = max(1, min(WIDEST, _rounded(len(choices)), int(memory * MEMORY_SHARE) // working_bytes))
-    length = min(width * QUEUE_LENGTH, _rounded(len(choices)))
+def queues(
+    search: Search, parts: Sequence[list[Any]], choices: Integers, width: int
+) -> list[Callable[[], list[Outcome]]]:
+    """Jobs that each solve one queue. Row i of `choices` says which of each part make up problem i."""
+    width = min(width, _rounded(len(choices)))
+    length = width * min(QUEUE_LENGTH, -(-len(choices) // width))
     counts = [min(length, _rounded(len(options))) for options in parts]
-    for first in range(0, len(choices), length):
-        queue = choices[first : first + length]
+
+    def arguments(queue: Integers) -> tuple[Problem, Integers, Integers]:
         stacks, rows = [], np.zeros((length, len(parts)), np.int32)
         for column, (options, count) in enumerate(zip(parts, counts, strict=True)):
             used, rows[: len(queue), column] = np.unique(queue[:, column], return_inverse=True)
-            stacks.append(
-                jax.tree.map(lambda *leaves: np.stack(leaves), *(options[at] for at in np.resize(used, count)))
-            )
-        arguments = Problem(*stacks), rows, np.asarray(len(queue))
-        leaves, structure = jax.tree.flatten(
-            jax.device_get(compiled(_solve_queue, (search, width), *arguments)(*arguments))
+            stacks.append(_stack([options[at] for at in used], count))
+        return Problem(*stacks), rows, np.asarray(len(queue))
+
+    program = compiled(_solve_queue, (search, width), *arguments(choices[:1]))
+
+    def solve(queue: Integers) -> list[Outcome]:
+        leaves, structure = jax.tree.flatten(jax.device_get(program(*arguments(queue))))
+        return list(
+            map(partial(jax.tree.unflatten, structure), zip(*(leaf[: len(queue)] for leaf in leaves), strict=True))
         )
-        yield from (
-            jax.tree.unflatten(structure, row) for row in zip(*(leaf[: len(queue)] for leaf in leaves), strict=True)
-        )
+
+    return [partial(solve, choices[first : first + length]) for first in range(0, len(choices), length)]
+
+
+def _stack(parts: list[Any], count: int) -> Any:
+    return jax.tree.map(lambda *leaves: pad(np.array(leaves), (count, *leaves[0].shape)), *parts)
 
 
 def _rounded(count: int) -> int:
@@ -66,7 +70,8 @@ def _solve_queue(search: Search, width: int, stacks: Problem, rows: Array, count
         return jax.tree.map(lambda old, new: old.at[chosen].set(new, mode="drop"), states, advanced)
 
     states = jax.vmap(partial(driver.start, search))(problems(rows))
-    return lax.while_loop(lambda states: running(states).any(), advance, states).outcome
+    outcomes = lax.while_loop(lambda states: running(states).any(), advance, states).outcome
+    return lax.map(lambda row: driver.finish(problems(row[0]), row[1]), (rows, outcomes), batch_size=width)
 
 
 def _take(tree: Any, rows: Array) -> Any:

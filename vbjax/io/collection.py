@@ -79,8 +79,8 @@ def read_gcm(path: FilePath, *, echo_time: float | None = None) -> Collection:
 def read_dcms(paths: Iterable[FilePath], *, echo_time: float | None = None) -> Collection:
     """Read DCM and GCM files. One that cannot be read is kept as a failure, with the reason.
 
-    Files in one folder with the same series are one subject, named after the folder, with models named after the
-    files. Otherwise each file is a subject of its own.
+    Files in one folder with the same series are one subject, named after the folder or after what their names share.
+    Models are named after the files.
     """
     files = list({file.resolve(): file for file in map(Path, paths)}.values())
     read: dict[Path, StoredDCM | Collection | str] = {}
@@ -95,25 +95,47 @@ def read_dcms(paths: Iterable[FilePath], *, echo_time: float | None = None) -> C
         except (ValueError, OSError) as error:
             read[file] = str(error)
 
-    series = defaultdict(set)
-    for file, entry in read.items():
-        if isinstance(entry, StoredDCM) and entry.data is not None:
-            series[file.absolute().parent].add(entry.data.fingerprint)
+    singles = {file: entry for file, entry in read.items() if not isinstance(entry, Collection)}
     folders = list(dict.fromkeys(file.absolute().parent for file in files))
     folder_names = dict(zip(folders, _distinct_names([folder.resolve().parts for folder in folders]), strict=True))
+    keys: dict[Path, Key] = {}
+    for folder, name in folder_names.items():
+        own = {file: entry for file, entry in singles.items() if file.absolute().parent == folder}
+        keys |= _keys_in_folder(own, name, prefix=f"{name}/" if len(folders) > 1 else "")
     entries: dict[Key, StoredDCM | str] = {}
     for file, entry in read.items():
-        folder = file.absolute().parent
-        own_name = f"{folder_names[folder]}/{file.stem}" if len(folders) > 1 else file.stem
         found: dict[Key, StoredDCM | str]
         if isinstance(entry, Collection):
-            prefix = f"{own_name}/" if len(files) > 1 else ""
+            prefix = f"{folder_names[file.absolute().parent]}/{file.stem}/" if len(files) > 1 else ""
             found = {(f"{prefix}{subject}", name): item for (subject, name), item in entry.entries.items()}
         else:
-            found = {(folder_names[folder], file.stem) if len(series[folder]) <= 1 else (own_name, "DCM"): entry}
+            found = {keys[file]: entry}
         for key, item in found.items():
             entries[(str(file), key[1]) if key in entries else key] = item
     return Collection(entries)
+
+
+def _keys_in_folder(entries: dict[Path, StoredDCM | str], folder: str, prefix: str) -> dict[Path, Key]:
+    """Files with the same series are one subject. A model's name is the file's, less the subject's words."""
+    subjects = defaultdict(list)
+    for file, entry in entries.items():
+        subjects[entry.data.fingerprint if isinstance(entry, StoredDCM) and entry.data else file].append(file)
+    if sum(isinstance(series, str) for series in subjects) <= 1:
+        return {file: (folder, _without(file, set(folder.split("/")[-1].split("_")) - {"DCM"})) for file in entries}
+    keys: dict[Path, Key] = {}
+    for files in subjects.values():
+        others = {word for file in entries if file not in files for word in file.stem.split("_")}
+        own = [
+            word
+            for word in files[0].stem.split("_")
+            if word not in others and all(word in file.stem.split("_") for file in files)
+        ]
+        keys |= {file: (prefix + ("_".join(own) or files[0].stem), _without(file, set(own))) for file in files}
+    return keys
+
+
+def _without(file: Path, words: set[str]) -> str:
+    return "_".join(word for word in file.stem.split("_") if word not in words) or "DCM"
 
 
 def _from_cells(path: Path, value: Any, echo_time: float | None) -> Collection:
@@ -145,13 +167,15 @@ def _from_cells(path: Path, value: Any, echo_time: float | None) -> Collection:
         except (ValueError, OSError) as error:
             items.append(str(error))
 
-    first_column = [names.get(cell, ())[:-1] if isinstance(cell, str) else () for cell in cells[::columns]]
-    subjects = _unique_or_numbered(_distinct_names(first_column), "subject")
-    first_row = [
-        PureWindowsPath(cell).stem if isinstance(cell, str) else getattr(item, "name", None)
-        for cell, item in zip(cells[:columns], items, strict=False)
+    paths = [names.get(cell, ()) if isinstance(cell, str) else () for cell in cells]
+    folders = [next(filter(None, paths[row * columns : (row + 1) * columns]), ())[:-1] for row in range(rows)]
+    labels = [
+        PureWindowsPath(*parts).stem or getattr(item, "name", None) for parts, item in zip(paths, items, strict=True)
     ]
-    models = _unique_or_numbered(first_row, "model")
+    subjects = _unique_or_numbered(_distinct_names(folders), "subject")
+    models = _unique_or_numbered(
+        [next(filter(None, labels[column::columns]), None) for column in range(columns)], "model"
+    )
     return Collection(dict(zip(((subject, model) for subject in subjects for model in models), items, strict=True)))
 
 

@@ -26,6 +26,8 @@ def naming(path: FilePath) -> Iterator[None]:
     except ValueError as error:
         error.args = (f"{path}: {error}",)
         raise
+    except (TypeError, LookupError, ArithmeticError, AttributeError) as error:  # one odd file must not end a batch
+        raise ValueError(f"{path}: its fields are not laid out as SPM writes them ({error!r}).") from error
 
 
 def read_variable(path: FilePath, names: Sequence[str]) -> tuple[str, Any]:

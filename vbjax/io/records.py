@@ -85,7 +85,10 @@ def decode(text: str, numbers: Floats) -> Any:
         return value
 
     for name, fields in json.loads(text):
-        record = object.__new__(RECORD_TYPES[name])
+        record: Any = object.__new__(RECORD_TYPES[name])
+        for field in dataclasses.fields(record):  # a field that is newer than the file
+            if field.default_factory is not dataclasses.MISSING:
+                vars(record)[field.name] = field.default_factory()
         vars(record).update({field: build(value) for field, value in fields.items()})
         built.append(record)
     return built[-1]

@@ -82,7 +82,7 @@ def load(path: str | PathLike[str], *, model: Any = None) -> Any:
             f"{path}: it has format version {version}, and this vbjax reads up to {FORMAT_VERSION}; upgrade it."
         )
     if model is None:
-        return result
+        return _with_built_in_models(result)
     if isinstance(result, Fit):
         return _with_model(result, model)
     models = model if isinstance(model, Mapping) else dict.fromkeys(result.models, model)
@@ -96,12 +96,33 @@ def load(path: str | PathLike[str], *, model: Any = None) -> Any:
     )
 
 
+def _with_built_in_models(result: Fit | Study) -> Fit | Study:
+    built: dict[str, Any] = {}
+
+    def restored(entry: Fit | str) -> Any:
+        if isinstance(entry, str) or entry.recipe is None:
+            return entry
+        from vbjax.behaviour.models import READY
+
+        name, settings = entry.recipe
+        if repr(entry.recipe) not in built:
+            built[repr(entry.recipe)] = READY[name](**settings)
+        return replace(entry, model=built[repr(entry.recipe)])
+
+    return (
+        restored(result)
+        if isinstance(result, Fit)
+        else Study({key: restored(entry) for key, entry in result.entries.items()})
+    )
+
+
 def _with_model(fit: Fit, model: Any) -> Fit:
     if isinstance(fit, DCMFit):
         return fit  # saved whole
-    from vbjax.inference.user_model import run_forward
+    from vbjax.core.runs import per_run_prior
+    from vbjax.inference.user.simulation import predict
 
-    prior = model.converted_priors.gaussian
+    prior, _ = per_run_prior(model.converted_priors.gaussian, model.per_run, len(fit.data.run_lengths))
     if list(prior.layout.shapes.items()) != list(fit.prior.layout.shapes.items()) or set(model.sources) != set(
         fit.prediction
     ):
@@ -115,8 +136,11 @@ def _with_model(fit: Fit, model: Any) -> Fit:
     ):
         raise ValueError("This is not the model that was fitted: its priors differ.")
     if fit.status is not Status.FAILED:
-        for name, predicted in run_forward(model, fit.posterior.vector, fit.data, {}, seed=None).items():
-            seen = ~np.isnan(fit.data.observations[name])
+        # A stochastic model's states follow the data too, so its observations are checked at the stored ones.
+        for name, predicted in predict(
+            model, fit.posterior.vector, fit.data, fit.states if fit.state_noise else None
+        ).items():
+            seen = ~np.isnan(fit.observed(name))
             stored = fit.prediction[name][seen]
             if not np.abs(predicted[seen] - stored).max() <= PREDICTION_TOLERANCE * np.abs(stored).max():
                 raise ValueError(f"This is not the model that was fitted: its prediction of {name!r} differs.")

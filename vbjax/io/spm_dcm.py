@@ -1,11 +1,13 @@
 """SPM's DCM structure: its model and data."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from vbjax.core.belief import Belief
 from vbjax.core.errors import UnsupportedModelError
 from vbjax.core.noise import Precision
 from vbjax.dcm.model import DCM, SPM_MODES
@@ -47,8 +49,8 @@ def from_structure(dcm: Any, path: str, echo_time: float | None) -> StoredDCM:
         raise UnsupportedModelError(f"it is {kind}, which vbjax cannot read or fit yet.")
     if echo_time is None and (stated := number(lookup(dcm, "TE", 0), "DCM.TE")) > LONGEST_ECHO_TIME:
         raise ValueError(
-            f"DCM.TE is {stated:g}, which looks like milliseconds. Give the echo time in seconds (echo_time=, or "
-            f"--echo-time): {stated / 1000:g} to model it, or 0.04 for SPM's answer, which ignores DCM.TE."
+            f"DCM.TE is {stated:g}, which looks like milliseconds. Give the echo time in seconds, as echo_time= or "
+            "--echo-time. SPM ignores DCM.TE and uses 0.04, so that value gives SPM's answer."
         )
     convention = spm_estimates.convention(dcm)
     model = _model(dcm, convention)
@@ -96,8 +98,8 @@ def _model(dcm: dict[str, Any], convention: str) -> DCM:
         a |= np.eye(regions, dtype=bool)  # self-connections were always estimated
     c = matrix(lookup(dcm, "c", np.zeros(regions)), (regions, -1), "DCM.c")
     b = matrix(lookup(dcm, "b", np.zeros((regions, regions, c.shape[1]))), (regions, regions, c.shape[1]), "DCM.b")
-    modes = int(number(lookup(dcm, "options.maxnodes", lookup(dcm, "options.nmax", SPM_MODES)), "DCM.options.maxnodes"))
-    model = DCM.from_matrices(a, b, c, priors="spm", modes=modes)
+    modes = number(lookup(dcm, "options.maxnodes", lookup(dcm, "options.nmax", SPM_MODES)), "DCM.options.maxnodes")
+    model = DCM.from_matrices(a, b, c, priors="spm", modes=int(modes) if np.isfinite(modes) else None)
     # With nothing to drive the network, SPM fits a stochastic model whatever the option says.
     return model.replace(stochastic=_is_on(dcm, "options.stochastic") or not c.any())
 
@@ -161,18 +163,33 @@ def _with_stored_priors(dcm: dict[str, Any], model: DCM, convention: str) -> DCM
         same = np.array_equal(prior.vector, default.vector) and np.array_equal(
             prior.full_covariance, default.full_covariance
         )
-        model = model.replace(stored_prior=None if same else prior)
+        model = model if same else _following(model.replace(stored_prior=prior), prior)
 
     regions = len(model.a)
     centre, spread = (
-        numbers(lookup(dcm, f"M.{name}", lookup(dcm, f"options.{name}", standard)), f"DCM.M.{name}")
+        numbers(lookup(dcm, f"options.{name}", lookup(dcm, f"M.{name}", standard)), f"DCM.options.{name}")
         for name, standard in zip(("hE", "hC"), SPM_NOISE.parameters, strict=True)
     )
     spread = np.diag(spread) if spread.shape == (regions, regions) else spread
     if centre.size not in (1, regions) or spread.size not in (1, regions) or not (spread > 0).all():
-        raise ValueError("DCM.M.hE and DCM.M.hC must give each region's noise a mean and a positive variance.")
+        raise ValueError("DCM.options.hE and hC must give each region's noise a mean and a positive variance.")
     noise = tuple(
         Precision("log_normal", pair)
         for pair in zip(*(np.resize(part, regions).tolist() for part in (centre, spread)), strict=True)
     )
     return model.replace(stored_noise_prior=None if set(noise) == {SPM_NOISE} else noise)
+
+
+def _following(model: DCM, prior: Belief) -> DCM:
+    """Stored priors overrule a, b and c, as in SPM, so the model should show what is really fitted."""
+    switches = {name.lower(): (prior.sd[name] > 0) | (prior.mean[name] != 0) for name in "ABC"}
+    # A prior confined to modes frees all of A, and older releases estimate self-connections whatever a says.
+    checked = ~np.eye(len(model.a), dtype=bool) & (not model.is_confined_to_modes)
+    switches["a"] = np.where(checked, switches["a"], model.a)
+    if differing := [name for name, values in switches.items() if (values != getattr(model, name)).any()]:
+        warnings.warn(
+            f"DCM.{' and DCM.'.join(differing)} disagrees with the priors in the file, which are used, as in SPM. "
+            "If you edited the matrices, remove DCM.M from the file.",
+            stacklevel=2,
+        )
+    return model.replace(**switches)

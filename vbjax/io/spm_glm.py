@@ -29,7 +29,7 @@ def read_spm(
     Args:
         path: `SPM.mat`, or its folder.
         regions: VOI files, or names such as "V1", which stands for `VOI_V1_1.mat` beside `SPM.mat`.
-        inputs: conditions to use; or by input, the conditions that make it up, which is on wherever any of them is.
+        inputs: conditions to use; or by input, the conditions that make it up, which as in SPM is 1 wherever any is on.
             The default is every condition and parametric modulator.
         session: counted from 1, as in SPM's file names. The default is the session of the VOI files.
         slice_times: seconds into each scan at which the regions are sampled. The default is TR / 2.
@@ -118,5 +118,7 @@ def _chosen(
         if not parts:
             raise ValueError(f"input {name!r} is empty: it has no conditions.")
         series = [conditions[part] for part in parts]
+        if len(series) > 1 and any((values < 0).any() for values in series):
+            raise ValueError(f"input {name!r} merges a condition with negative values, such as a parametric modulator.")
         chosen[name] = series[0] if len(series) == 1 else np.any(series, axis=0).astype(float)
     return chosen

@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from vbjax.core.arrays import Floats
+from vbjax.core.arrays import Floats, elements
 from vbjax.core.fit import Fit, Status
 from vbjax.dcm.checks import check
 from vbjax.dcm.result import SELF_MODULATION_UNIT, DCMFit
-from vbjax.plot.style import BLUE, GREY, VERMILION, open_frame, plain
+from vbjax.plot.style import BLUE, GREY, MOST_SERIES, VERMILION, mark_runs, open_frame, plain
 
-MOST_SERIES, MOST_LABELS = 12, 60
+MOST_LABELS = 60
 
 
 def fit(result: Fit) -> Figure:
@@ -32,7 +32,7 @@ def fit(result: Fit) -> Figure:
             f"{': flat-lined' if checks.flat_lined else ''}"
         )
     else:
-        table = table[[not label.startswith("precision[") for label in table.index]]
+        table = table[[not label.startswith(("precision[", "state_precision")) for label in table.index]]
         labels = list(table.index)
 
     series = _series(result)
@@ -63,31 +63,32 @@ def _connection_label(row: Any) -> str:
     return f"{row.input} on {arrow} ({'share' if row.unit == SELF_MODULATION_UNIT else 'Hz'})"
 
 
-def _series(result: Fit) -> dict[str, tuple[Floats, Floats]]:
-    """Observed and predicted values, by name. A DCM's observations have the confounds taken out."""
-    series: dict[str, tuple[Floats, Floats]] = {}
+def _series(result: Fit) -> dict[str, tuple[Floats, ...]]:
+    """By name: observed, predicted, and any interval. A DCM's observations have the confounds taken out."""
+    series: dict[str, tuple[Floats, ...]] = {}
     for source, predicted in result.prediction.items():
-        observed = predicted + result.residuals[source]
-        names = (
-            result.regions
-            if isinstance(result, DCMFit)
-            else result.posterior.layout.element_labels(source, predicted.shape[1:])
-        )
-        columns = (values.reshape(len(values), -1).T for values in (observed, predicted))
-        series |= dict(zip(names, zip(*columns, strict=True), strict=True))
+        interval = result.interval(source) if source in result.prediction_sd else ()
+        parts = [elements({source: part}) for part in (predicted + result.residuals[source], predicted, *interval)]
+        names = result.regions if isinstance(result, DCMFit) else parts[0]
+        series |= dict(zip(names, zip(*(part.values() for part in parts), strict=True), strict=True))
     return series
 
 
-def _draw_series(panels: Any, series: dict[str, tuple[Floats, Floats]], result: Fit) -> None:
+def _draw_series(panels: Any, series: dict[str, tuple[Floats, ...]], result: Fit) -> None:
     spacing, label = (result.data.tr, "Time (s)") if isinstance(result, DCMFit) else (1, "Step")
-    for axes, (name, (observed, predicted)) in zip(panels, series.items(), strict=True):
+    for axes, (name, (observed, predicted, *interval)) in zip(panels, series.items(), strict=True):
         time = spacing * np.arange(len(observed))
-        axes.plot(time, observed, ".-", color=GREY, linewidth=0.5, markersize=2.5, label="observed")
+        axes.plot(
+            time, observed, "." if interval else ".-", color=GREY, linewidth=0.5, markersize=2.5, label="observed"
+        )
         axes.plot(time, predicted, color=BLUE, linewidth=1.4, label="predicted")
+        if interval:
+            axes.fill_between(time, *interval, color=BLUE, alpha=0.25, linewidth=0, label="90% interval")
+        mark_runs(axes, result.data)
         axes.set_ylabel(plain(name))
         axes.margins(x=0.005)
         open_frame(axes)
-    panels[0].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)
+    panels[0].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
     panels[-1].set_xlabel(label)
 
 

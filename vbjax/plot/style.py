@@ -2,6 +2,10 @@
 
 from matplotlib.axes import Axes
 
+from vbjax.core.data import Data
+
+MOST_SERIES = 12
+
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, VERMILION, GREEN, GREY = "#0072B2", "#D55E00", "#007A5A", "#8C8C8C"
 
@@ -13,3 +17,8 @@ def plain(text: object) -> str:
 
 def open_frame(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def mark_runs(axes: Axes, data: Data) -> None:
+    for run in data.run_slices[1:]:
+        axes.axvline(run.start - 0.5, color="black", linewidth=0.6, linestyle=":")

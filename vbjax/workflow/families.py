@@ -43,7 +43,7 @@ def _builder(for_dcm: bool) -> Callable[[Any, Any], Task]:
         from vbjax.dcm.tasks import DCMTasks
 
         return DCMTasks()
-    from vbjax.inference.user_model import UserTasks
+    from vbjax.inference.user.tasks import UserTasks
 
     return UserTasks()
 

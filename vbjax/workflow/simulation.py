@@ -1,11 +1,13 @@
 """`predict` and `simulate`."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from vbjax.core import runs
 from vbjax.core.arrays import Floats, frozen
 from vbjax.core.data import Data
 from vbjax.core.errors import listed, require_known
@@ -21,21 +23,25 @@ def predict(model: Any, parameters: Mapping[str, Any], data: Any) -> dict[str, F
     """Each source's prediction without noise. `parameters` are as for `simulate`; `evolve` reads the data's sources."""
     if is_dcm(model):
         return {SOURCE: tasks.predict(model, parameters, data)[1]}
-    from vbjax.inference.user_model import run_forward
+    from vbjax.inference.user import design, simulation
 
-    return run_forward(model, _vector(model, parameters), data, {}, seed=None)
+    data = design.prepared(model, data)
+    return simulation.predict(model, _vector(model, parameters, data), data)
 
 
 def simulate(
     model: Any,
     parameters: Mapping[str, Any],
-    data: Data,
+    data: Any,
     *,
     seed: int = 0,
     precision: ByName = None,
+    state_precision: float | None = None,
     snr: float | None = None,
-) -> Data:
-    """New observations for the design of `data`, with gaps where it has them.
+    feedback: Callable[[Mapping[str, Any], Any], Mapping[str, Any]] | None = None,
+    replay: bool = False,
+) -> Any:
+    """New observations for the design of `data`, with gaps where it has them. A list of runs gives a list.
 
     Args:
         parameters: in natural units. A `vb.Model` needs all that it does not fix. A DCM takes those in
@@ -43,23 +49,52 @@ def simulate(
         data: the design. It needs no observations: `vb.Data({}, inputs=...)` or `vb.dcm.design(...)` will do.
         precision: of the noise: one number, or by source (by region, for a DCM). Infinity gives no noise. The default
             is the centre of the noise prior.
+        state_precision: the same for the state noise of a stochastic model.
         snr: for a DCM, in place of `precision`: each region's signal over its noise, as standard deviations. It is 1
             if neither the model nor the data give the noise a scale.
+        feedback: (this step's inputs and drawn observations, a JAX random key) -> the inputs that depend on them, such
+            as a reward. `evolve` sees those, and they are returned with the data.
+        replay: states that no input depends on the choices, so that the inputs can be used again without feedback.
     """
     if is_dcm(model):
+        if feedback is not None or state_precision is not None:
+            raise ValueError("A DCM takes neither feedback nor a state precision.")
         return _simulate_dcm(model, parameters, data, seed, precision, snr)
-    from vbjax.inference.user_model import run_forward
+    from vbjax.inference.user import design, simulation
 
     if snr is not None:
         raise ValueError("snr is for a DCM; give this model's noise as precision.")
-    sd = _given_sd(precision, list(model.sources), "source")
-    for name, source in model.sources.items():
-        if name not in sd and source.stated_prior is None and name not in data.observations:
+    template = design.prepared(model, data)
+    frozen = simulation.frozen_for(model, template, feedback)
+    choices = [
+        name for name in frozen.read_by_evolve & model.sources.keys() if model.sources[name].family != "gaussian"
+    ]
+    if choices and (replayed := frozen.read_by_evolve & template.inputs.keys()) and not (feedback or replay):
+        warnings.warn(
+            f"The model makes new choices, but the input {listed(sorted(replayed))} is replayed from the data. If it "
+            "depends on the choice, as a reward does, give simulate a feedback function; if not, pass replay=True.",
+            stacklevel=2,
+        )
+    if state_precision is None:
+        state_precision = np.inf if model.state_noise_prior is None else model.state_noise_prior.value
+    state_sd = _given_sd(state_precision, ["state"], "state")["state"]
+    vector = _vector(model, parameters, template)
+    drawn, fed = simulation.draw(model, frozen, vector, template, _noise_sd(model, precision, template), state_sd, seed)
+    observations = {name: _like(values, template.observations.get(name), name) for name, values in drawn.items()}
+    result = Data(observations, template.inputs | fed).replace(run_lengths=template.run_lengths)
+    # Drawn choices are indices already, even if one option was never chosen.
+    result = result.replace(coding=dict.fromkeys(drawn, "") | template.coding) if model.prepare else result
+    return runs.split(result) if isinstance(data, list | tuple) else result
+
+
+def _noise_sd(model: Any, precision: ByName, data: Data) -> dict[str, float]:
+    gaussians = {name: source for name, source in model.sources.items() if source.family == "gaussian"}
+    sd = _given_sd(precision, list(gaussians), "Gaussian source")
+    for name in gaussians.keys() - sd.keys():
+        if gaussians[name].stated_prior is None and name not in data.observations:
             raise ValueError(f"The noise of {name!r} has no scale; give simulate a precision.")
-        if name not in sd:
-            sd[name] = source.prior(name, data.observations.get(name)).value ** -0.5
-    drawn = run_forward(model, _vector(model, parameters), data, sd, seed)
-    return Data({name: _like(values, data.observations.get(name), name) for name, values in drawn.items()}, data.inputs)
+        sd[name] = gaussians[name].prior(name, data.observations.get(name)).value ** -0.5
+    return sd
 
 
 def _simulate_dcm(
@@ -80,8 +115,8 @@ def _simulate_dcm(
     return replace(recording, observations={SOURCE: frozen(signal + noise)}, scale=1.0)
 
 
-def _vector(model: Any, parameters: Mapping[str, Any]) -> Floats:
-    prior = model.converted_priors.gaussian
+def _vector(model: Any, parameters: Mapping[str, Any], data: Data) -> Floats:
+    prior, _ = runs.per_run_prior(model.converted_priors.gaussian, model.per_run, len(data.run_lengths))
     vector = prior.vector_with(parameters, "parameters")
     if absent := [name for name, sd in prior.sd.items() if sd.any() and name not in parameters]:
         raise ValueError(f"parameters has no value for {listed(absent)}.")

@@ -1,0 +1,1 @@
+"""A `vb.Model` as a problem for the driver, with automatic derivatives."""

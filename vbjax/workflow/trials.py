@@ -1,0 +1,38 @@
+"""`fit_trials`: from a long table to a study."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from vbjax.behaviour.trials import prepare
+from vbjax.core.model import Model
+from vbjax.core.study import Study
+from vbjax.workflow.fitting import fit_many
+
+
+def fit_trials(
+    models: Model | Mapping[str, Model],
+    table: pd.DataFrame,
+    *,
+    subject: str | None = None,
+    visit: str | None = None,
+    run: str | None = None,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+    **options: Any,
+) -> Study:
+    """Fit every model to every subject in a table with a row per trial, and say how the choices were read.
+
+    The table's arguments are those of `vb.behaviour.prepare`, and `options` go to `vb.fit_many`.
+    """
+    candidates = list(models.values()) if isinstance(models, Mapping) else [models]
+    if not candidates or not all(isinstance(model, Model) for model in candidates):
+        raise TypeError("fit_trials needs a vb.Model or several by name, and then the table.")
+    # Evidences are comparable only on the same data, so one model reads the table for all.
+    reader = max(candidates, key=lambda model: (model.prepare is not None, model.evolve is not None))
+    data = prepare(reader, table, subject=subject, visit=visit, run=run, columns=columns)
+    if options.get("progress") is not False:
+        for note in next(iter(data.values())).coding.values():
+            print(note, file=sys.stderr)
+    return fit_many(models, data, **options)
