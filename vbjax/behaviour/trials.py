@@ -9,6 +9,8 @@ import pandas as pd
 from vbjax.core.data import Data
 from vbjax.core.errors import listed, require_known, require_unique
 from vbjax.core.model import Model
+from vbjax.inference.user.design import signature
+from vbjax.inference.user.functions import freeze
 
 # Columns that stand for a name when no column has it, in any letter case.
 ALIASES = {
@@ -22,7 +24,7 @@ RUN_COLUMNS = ("run", "block", "session")
 
 
 def prepare(
-    model: Model,
+    models: Model | Sequence[Model],
     table: pd.DataFrame,
     *,
     subject: str | None = None,
@@ -39,6 +41,11 @@ def prepare(
         subject, visit, run: the columns that hold these. States restart in each run.
         columns: by source or input, the column to use, or several to add up.
     """
+    models = list(models) if isinstance(models, Sequence) else [models]
+    if not models or not all(isinstance(model, Model) for model in models):
+        raise TypeError("Give a vb.Model or several, and then the table.")
+    # Evidences are comparable only on the same data, so one model maps the choices for all.
+    model = max(models, key=lambda model: (model.prepare is not None, model.evolve is not None))
     if not isinstance(table, pd.DataFrame):
         raise TypeError(f"The trials must be a pandas DataFrame; got {type(table).__name__}.")
     table = _with_names(table.dropna(how="all"), {**(columns or {}), **({"subject": subject} if subject else {})})
@@ -56,14 +63,7 @@ def prepare(
     person, part = (table.groupby(names, sort=False, observed=True).ngroup().to_numpy() for names in (people, keys))
     order = np.lexsort((_trial_numbers(table, keys, model), part, person))
     table, person, part = table.iloc[order], person[order], part[order]
-    sources = [name for name in dict.fromkeys([*model.sources, *["choice"] * bool(model.prepare)]) if name in table]
-    if not sources:
-        raise ValueError(
-            f"The table has no column for {listed(model.sources)}; it has {listed(table.columns)}. Use columns=."
-        )
-    numeric = table.drop(columns=[*sources, "subject"]).apply(_as_numbers).select_dtypes(["number", "bool"])
-    whole = Data({name: table[name] for name in sources}, dict(numeric.items()))
-    whole = model.prepare(whole) if model.prepare else whole
+    whole = _as_data(table, models, model)
     whole = whole.replace(coding=whole.coding | notes)
 
     starts = np.flatnonzero(np.diff(person, prepend=-1))
@@ -73,6 +73,29 @@ def prepare(
         lengths = tuple(np.unique(part[first:last], return_counts=True)[1].tolist()) if run else ()
         data[key if visit else key[0]] = whole.rows(slice(first, last)).replace(run_lengths=lengths)
     return data
+
+
+def _as_data(table: pd.DataFrame, models: list[Model], reader: Model) -> Data:
+    """The sources, and the inputs that some model reads."""
+    sources = [name for name in dict.fromkeys([*reader.sources, *["choice"] * bool(reader.prepare)]) if name in table]
+    if not sources:
+        raise ValueError(
+            f"The table has no column for {listed(reader.sources)}; it has {listed(table.columns)}. Use columns=."
+        )
+    columns = {name: _as_numbers(values) for name, values in table.drop(columns=sources).items()}
+    unusable = [name for name, values in columns.items() if values.dtype.kind not in "iufb" or np.isinf(values).any()]
+    data = Data(
+        {name: table[name] for name in sources}, columns | {name: np.full(len(table), np.nan) for name in unusable}
+    )
+    data = reader.prepare(data) if reader.prepare else data
+    read = columns.keys() - data.inputs.keys()
+    for model in models:
+        frozen = freeze(model, signature(data.inputs), {})
+        read |= frozen.read_by_observe | frozen.read_by_evolve
+    for name in read.intersection(unusable):
+        row = np.argmax(table[name].notna() & ~np.isfinite(pd.to_numeric(table[name].astype(str), errors="coerce")))
+        raise ValueError(f"Column {name!r} needs numbers, but has {table[name].iloc[row]!r} in row {table.index[row]}.")
+    return data.replace(inputs={name: values for name, values in data.inputs.items() if name in read})
 
 
 def _with_names(table: pd.DataFrame, columns: Mapping[str, str | Sequence[str]]) -> pd.DataFrame:

@@ -71,7 +71,12 @@ def _solve_queue(search: Search, width: int, stacks: Problem, rows: Array, count
 
     states = jax.vmap(partial(driver.start, search))(problems(rows))
     outcomes = lax.while_loop(lambda states: running(states).any(), advance, states).outcome
-    return lax.map(lambda row: driver.finish(problems(row[0]), row[1]), (rows, outcomes), batch_size=width)
+
+    def finish(chosen: Array) -> Outcome:
+        return jax.vmap(driver.finish)(problems(rows[chosen]), _take(outcomes, chosen))
+
+    finished = lax.map(finish, jnp.arange(len(rows)).reshape(-1, width))
+    return jax.tree.map(lambda leaf: leaf.reshape(len(rows), *leaf.shape[2:]), finished)
 
 
 def _take(tree: Any, rows: Array) -> Any:

@@ -26,12 +26,8 @@ def fit_trials(
 
     The table's arguments are those of `vb.behaviour.prepare`, and `options` go to `vb.fit_many`.
     """
-    candidates = list(models.values()) if isinstance(models, Mapping) else [models]
-    if not candidates or not all(isinstance(model, Model) for model in candidates):
-        raise TypeError("fit_trials needs a vb.Model or several by name, and then the table.")
-    # Evidences are comparable only on the same data, so one model reads the table for all.
-    reader = max(candidates, key=lambda model: (model.prepare is not None, model.evolve is not None))
-    data = prepare(reader, table, subject=subject, visit=visit, run=run, columns=columns)
+    readers = list(models.values()) if isinstance(models, Mapping) else models
+    data = prepare(readers, table, subject=subject, visit=visit, run=run, columns=columns)
     if options.get("progress") is not False:
         for note in next(iter(data.values())).coding.values():
             print(note, file=sys.stderr)
