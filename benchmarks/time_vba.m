@@ -27,14 +27,9 @@ function [y, by_state, by_phi] = g_state(x, ~, ~, ~)
   by_phi = [];
 end
 
-% The toolbox's own looks up its version online, and Octave has no sum that skips NaN.
+% The toolbox's own looks up its version online.
 function version = VBA_version()
   version = struct();
-end
-
-function total = VBA_nansum(values, varargin)
-  values(isnan(values)) = 0;
-  total = sum(values, varargin{:});
 end
 
 load('case.mat');
