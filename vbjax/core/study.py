@@ -3,11 +3,12 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vbjax.core.errors import listed
+from vbjax.core.errors import listed, require_known
 from vbjax.core.fit import Fit
 
 if TYPE_CHECKING:
@@ -49,6 +50,17 @@ class Study:
     def fits(self, model: Hashable) -> dict[Hashable, Fit]:
         """Every subject's fit of one model. Raises if one is absent, so that nobody is dropped unnoticed."""
         return {subject: self[subject, model] for subject in self.subjects}
+
+    def select(self, *, subjects: Any = None, visit: Any = None, models: Any = None) -> "Study":
+        """Part of the study. Each argument is one name or a list of names; by default, all are kept."""
+        names = [(*subject_and_visit(subject), model) for subject, model in self.entries]
+        keep = np.ones(len(names), bool)
+        for place, (kind, given) in enumerate({"subject": subjects, "visit": visit, "model": models}.items()):
+            if given is not None:
+                wanted = dict.fromkeys([given] if np.isscalar(given) else given)
+                require_known(wanted, dict.fromkeys(own[place] for own in names), kind, "select")
+                keep &= [own[place] in wanted for own in names]
+        return Study(dict(compress(self.entries.items(), keep)))
 
     @property
     def free_energy(self) -> "pd.DataFrame":

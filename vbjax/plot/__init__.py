@@ -1,7 +1,11 @@
 """Figures. Each function returns a Matplotlib figure."""
 
+from vbjax.plot.comparisons import comparison, effect_models, families
 from vbjax.plot.evidences import evidence
 from vbjax.plot.fits import fit
+from vbjax.plot.group_effects import effect_network, effects, leave_one_out
 from vbjax.plot.networks import network
+from vbjax.plot.reliability import retest
 
 __all__ = ["evidence", "fit", "network"]
+__all__ += ["comparison", "effect_models", "effect_network", "effects", "families", "leave_one_out", "retest"]

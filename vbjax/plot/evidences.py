@@ -1,31 +1,30 @@
 """A study's model evidences."""
 
+from typing import Any
+
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from vbjax.core.fit import Fit
-from vbjax.core.study import Study
+from vbjax.group.evidences import evidence_table
 from vbjax.plot.style import BLUE, GREY, open_frame, plain
 
 
-def evidence(study: Study, axes: Axes | None = None) -> Figure:
-    """Each subject's log evidences, relative to the model that is best over all subjects, and their means."""
-    table = study.free_energy
-    if table.isna().any(axis=None):
-        raise ValueError(
-            f"These subjects lack an evidence for some model: {list(table.index[table.isna().any(axis=1)])}."
-        )
-    for subject in study.subjects:
-        fits: list[Fit] = [study[subject, model] for model in study.models]
-        if len({fit.fingerprint for fit in fits}) > 1:
-            raise ValueError(
-                f"The models of {subject!r} were fitted to different data, so their evidences cannot be compared."
-            )
+def evidence(study: Any, axes: Axes | None = None) -> Figure:
+    """Each subject's log evidences, relative to the model that is best over all subjects, and their means.
+
+    It takes what `vb.compare` takes: a study, a reduction or a table.
+    """
+    table = evidence_table(study)[0]
     best = table.sum().idxmax()
     relative = table.sub(table[best], axis=0)
-    axes = axes or plt.subplots(figsize=(6, 1.5 + 0.35 * table.shape[1]), layout="constrained")[1]
+    axes = (
+        axes
+        or plt.subplots(
+            figsize=(6, 1.5 + (0.35 if table.shape[1] < 16 else 0.18) * table.shape[1]), layout="constrained"
+        )[1]
+    )
     rows = np.arange(table.shape[1])
     axes.barh(rows, relative.mean(), color=BLUE, height=0.6, label="mean")
     spread = np.linspace(-0.2, 0.2, len(table) + 2)[1:-1, None]

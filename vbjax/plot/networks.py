@@ -1,5 +1,7 @@
 """A DCM's network, with or without its estimates."""
 
+from typing import Any
+
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
@@ -24,17 +26,33 @@ def network(subject: Fit | DCM, axes: Axes | None = None) -> Figure:
         raise TypeError(f"network needs a DCM or its fit; got {type(subject).__name__}.")
     if fit and fit.status is Status.FAILED:
         raise ValueError(f"A failed fit has nothing to plot. {fit.reason}")
+    if not fit:
+        return draw(model, {}, {}, [], "", axes)
+    mean, sd = fit.posterior.mean, fit.posterior.sd
+    doubtful = {"A": np.abs(mean["A"]) < CREDIBLE * sd["A"]}
+    title = f"A in Hz; dashed: the 90% interval includes 0\nGreen: B and C. Priors: {fit.prior_set}"
+    return draw(model, mean, doubtful, [f"\n{rate:+.2f}" for rate in fit.self_connections()], title, axes)
+
+
+def draw(
+    model: DCM, mean: dict[str, Floats], doubtful: dict[str, Any], rates: list[str], title: str, axes: Axes | None
+) -> Figure:
+    """Values that are NaN or absent are not written. Doubtful arrows are dashed, and doubtful B and C bracketed."""
     regions, inputs = model.names
     axes = axes or plt.subplots(figsize=(5.5 + 0.5 * len(regions),) * 2, layout="constrained")[1]
     angles = (
         np.pi / 2 + np.pi / len(regions) * (1 - len(regions) % 2) - 2 * np.pi * np.arange(len(regions)) / len(regions)
     )
     centres = np.column_stack([np.cos(angles), np.sin(angles)])
-    mean, sd = (fit.posterior.mean, fit.posterior.sd) if fit else ({}, {})
+
+    def written(name: str, *place: int) -> str:
+        if name not in mean or np.isnan(value := mean[name][place]):
+            return ""
+        return f"({value:+.2f})" if name != "A" and name in doubtful and doubtful[name][place] else f"{value:+.2f}"
 
     def effects(name: str, *place: int) -> list[str]:
         on = np.flatnonzero(getattr(model, name.lower())[place])
-        return [plain(inputs[k]) + (f" {mean[name][(*place, k)]:+.2f}" if fit else "") for k in on]
+        return [f"{plain(inputs[k])} {written(name, *place, k)}".rstrip() for k in on]
 
     discs = [
         Circle(centre, min(0.2, 1.1 / len(regions)), facecolor="#F2F2F2", edgecolor="black", zorder=3)
@@ -42,7 +60,7 @@ def network(subject: Fit | DCM, axes: Axes | None = None) -> Figure:
     ]
     for index, (disc, centre) in enumerate(zip(discs, centres, strict=True)):
         axes.add_patch(disc)
-        rate = f"\n{fit.self_connections()[index]:+.2f}" if fit else ""
+        rate = rates[index] if rates else ""
         axes.text(centre[0], centre[1], plain(regions[index]) + rate, ha="center", va="center", fontsize=10, zorder=4)
         notes = [f"drive: {text}" for text in effects("C", index)] + [
             f"self: {text}" for text in effects("B", index, index)
@@ -59,9 +77,10 @@ def network(subject: Fit | DCM, axes: Axes | None = None) -> Figure:
         )
 
     for target, source in np.argwhere((model.a | model.b.any(axis=2)) & ~np.eye(len(regions), dtype=bool)):
-        strength = mean["A"][target, source] if fit else 0.0
-        is_doubtful = fit and abs(strength) < CREDIBLE * sd["A"][target, source]
-        colour = GREY if not fit else VERMILION if strength > 0 else BLUE
+        text = written("A", target, source)
+        strength = mean["A"][target, source] if text else 0.0
+        is_doubtful = text and doubtful["A"][target, source]
+        colour = GREY if not text else VERMILION if strength > 0 else BLUE
         arrow = FancyArrowPatch(
             centres[source],
             centres[target],
@@ -79,16 +98,12 @@ def network(subject: Fit | DCM, axes: Axes | None = None) -> Figure:
             axes,
             centres[source],
             centres[target],
-            f"{strength:+.2f}" if fit else "",
+            text,
             effects("B", target, source),
             colour,
         )
 
-    if fit:
-        axes.set_title(
-            f"A in Hz; dashed: the 90% interval includes 0\nGreen: B and C. Priors: {fit.prior_set}",
-            fontsize=10,
-        )
+    axes.set_title(title, fontsize=10)
     axes.set(xlim=(-1.45, 1.45), ylim=(centres[:, 1].min() - 0.6, centres[:, 1].max() + 0.6), aspect="equal")
     axes.set_axis_off()
     return axes.get_figure(root=True)  # type: ignore[return-value]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -16,9 +17,11 @@ from vbjax.inference.driver import Search
 from vbjax.inference.problem import Task
 from vbjax.inference.results import conclude
 from vbjax.io.collection import Collection
+from vbjax.workflow import siblings
 from vbjax.workflow.families import Tasks, is_dcm, rules
 
 NAMED_IN_A_WARNING = 10
+RESTART_ROUNDS = 3
 Warm = Fit | Mapping[str, Any] | None
 
 
@@ -44,7 +47,7 @@ def fit(
         seed: for those draws.
         max_iterations: for each step rule; by default 128 for "spm" and 256 for "mode".
     """
-    job = _Job(search, starts, seed, max_iterations)
+    job = Job(search, starts, seed, max_iterations)
     job.add(("", ""), model, data, start)
     (result,) = job.run(progress=False).values()
     if not result.converged:
@@ -61,9 +64,13 @@ def fit_many(
     starts: int = 1,
     seed: int = 0,
     max_iterations: int | None = None,
+    restart: bool = True,
     progress: bool | None = None,
 ) -> Study:
-    """Fit every model to every subject, on all cores or on the GPU. The results are those of separate fits.
+    """Fit every model to every subject, on all cores or on the GPU.
+
+    The results are those of separate fits, except where another model of the same data shows that a fit stopped short.
+    That fit is run again from the other's solution, and replaced if its F rises by more than 1 nat.
 
     A subject whose data cannot be used, or whose fit fails, is named in a warning and in `study.failures`, and the
     others finish. A model that suits no subject raises.
@@ -73,9 +80,10 @@ def fit_many(
             the data too.
         data: data by subject or by (subject, visit). A list is numbered from 0.
         start: as for `fit`, or an earlier study whose fits are matched by subject and model.
+        restart: whether to run such fits again. Under `search="spm"` none is.
         progress: whether to show a progress bar. By default it shows in a terminal or a notebook.
     """
-    job = _Job(search, starts, seed, max_iterations)
+    job = Job(search, starts, seed, max_iterations)
     entries: dict[Key, Fit | str] = {}
     errors: dict[Hashable, Exception] = {}
     for key, pair in _pairs(models, data).items():
@@ -92,12 +100,19 @@ def fit_many(
         for name in errors.keys() - {name for _, name in job.keys}:
             raise errors[name]
 
-    study = Study(entries | job.run(progress))
+    fits = job.run(progress)
+    if restart and search != "spm":
+        fits = job.restarted(fits, progress)
+    study = Study(entries | fits)
+    warn_of_failures(study)
+    return study
+
+
+def warn_of_failures(study: Study) -> None:
     if failures := study.failures:
         lines = [f"  {subject}, {name}: {reason}" for (subject, name), reason in failures.items()][:NAMED_IN_A_WARNING]
-        heading = f"{len(failures)} of {len(entries)} fits are absent or did not converge (see study.failures):"
-        warnings.warn("\n".join([heading, *lines]), FitWarning, stacklevel=2)
-    return study
+        heading = f"{len(failures)} of {len(study.entries)} fits are absent or did not converge (see study.failures):"
+        warnings.warn("\n".join([heading, *lines]), FitWarning, stacklevel=3)
 
 
 def _pairs(models: Any, data: Any) -> dict[Key, tuple[Any, Any] | str]:
@@ -124,7 +139,7 @@ def _by_name(items: Any) -> Mapping[Hashable, Any]:
     return items if isinstance(items, Mapping) else {"model": items}
 
 
-class _Job:
+class Job:
     """The searches of one call. Everything is checked as it is added, before any iteration."""
 
     def __init__(self, search: str, starts: int, seed: int, max_iterations: int | None) -> None:
@@ -152,12 +167,35 @@ class _Job:
             self.searches.append(self.rules[is_dcm(model)])
 
     def run(self, progress: bool | None) -> dict[Key, Fit]:
+        return self._solve(self.keys, self.tasks, self.searches, progress)
+
+    def restarted(self, fits: dict[Key, Fit], progress: bool | None) -> dict[Key, Fit]:
+        """The fits, with those that fell short of a sibling's solution run again from there."""
+        places = {key: index for index, key in enumerate(self.keys)}
+        fits, fresh = {key: fits[key] for key in places}, set(fits)  # in the user's order, so that ties break alike
+        for _ in range(RESTART_ROUNDS):
+            wanted = {restart.key: restart for restart in siblings.restarts(fits, fresh)}
+            if not wanted:
+                break
+            tasks = [starts.warm(self.tasks[places[key]], restart.start) for key, restart in wanted.items()]
+            again = self._solve(list(wanted), tasks, [self.searches[places[key]] for key in wanted], progress)
+            fresh = {key for key, result in again.items() if siblings.is_clear_gain(fits[key], result.free_energy)}
+            for key in fresh:
+                result, sibling = again[key], wanted[key].sibling
+                note = f" Restarted from the solution of {sibling!r}; F had been {fits[key].free_energy:.2f}."
+                settings = result.settings | {"restarted_from": sibling}
+                fits[key] = replace(result, reason=result.reason + note, settings=settings)
+        return fits
+
+    def _solve(
+        self, keys: list[Key], tasks: list[Task], searches: list[Search], progress: bool | None
+    ) -> dict[Key, Fit]:
         best: dict[Key, Fit] = {}
-        outcomes = batching.run(self.tasks, self.searches)
+        outcomes = batching.run(tasks, searches)
         for index, outcome in tqdm(
-            outcomes, total=len(self.tasks), unit="fit", disable=None if progress is None else not progress
+            outcomes, total=len(tasks), unit="fit", disable=None if progress is None else not progress
         ):
-            key, result = self.keys[index], conclude(self.tasks[index], self.searches[index], outcome, self.settings)
+            key, result = keys[index], conclude(tasks[index], searches[index], outcome, self.settings)
             if key not in best or np.nan_to_num(best[key].free_energy, nan=-np.inf) < result.free_energy:
                 best[key] = result
         return best

@@ -1,0 +1,19 @@
+"""Group methods multiply many small matrices, where BLAS's threads cost far more than they save."""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import ParamSpec, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+_controller = cache(ThreadpoolController)
+
+
+def on_one_thread(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    @wraps(function)
+    def limited(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        with _controller().limit(limits=1, user_api="blas"):
+            return function(*arguments, **options)
+
+    return limited
