@@ -57,8 +57,9 @@ class Study:
         keep = np.ones(len(names), bool)
         for place, (kind, given) in enumerate({"subject": subjects, "visit": visit, "model": models}.items()):
             if given is not None:
-                wanted = dict.fromkeys([given] if np.isscalar(given) else given)
-                require_known(wanted, dict.fromkeys(own[place] for own in names), kind, "select")
+                wanted: Any = dict.fromkeys([given] if np.isscalar(given) else given)
+                known: Any = dict.fromkeys(own[place] for own in names)
+                require_known(wanted, known, kind, "select")
                 keep &= [own[place] in wanted for own in names]
         return Study(dict(compress(self.entries.items(), keep)))
 

@@ -51,6 +51,7 @@ def average_models(fits: Any, weights: Comparison | Mapping[Hashable, float] | p
             attributions. Numbers by model, such as `result.fixed.probability`, serve everybody; absent models get none.
     """
     table = evidence_table(fits)[0]
+    members: dict[Hashable, Any]
     if isinstance(fits, Study):
         members = {subject: {model: fits[subject, model] for model in fits.models} for subject in fits.subjects}
     else:

@@ -16,14 +16,15 @@ from vbjax.group.design import group_labels
 from vbjax.group.evidences import by_person, evidence_table, some
 from vbjax.group.fixed_effects import label
 
-MOST_TUPLES = 5000
+MOST_TUPLES = 2500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupComparison:
-    """`log_bayes_factor` is for separate frequencies in each group, over shared ones."""
+    """`log_bayes_factor` is for separate frequencies in each group, over shared ones; `sampling_error` is its own."""
 
     log_bayes_factor: float
+    sampling_error: float
     groups: dict[Hashable, Comparison]
     pooled: Comparison
 
@@ -65,16 +66,17 @@ def compare_groups(
         table = _by_family(table, families)
     prior = prior_of(prior_counts, table.columns, membership_of(None, table.columns))
 
-    def analyse(rows: pd.DataFrame) -> tuple[Comparison, float]:
+    def analyse(rows: pd.DataFrame) -> tuple[Comparison, float, float]:
         result = compare(rows, method=method, prior_counts=prior_counts, seed=seed)
         if method == "variational":
-            return result, result.free_energy
-        return result, frequencies.sampled_log_evidence(rows.to_numpy(), prior, seed)
+            return result, result.free_energy, 0.0
+        return result, *frequencies.sampled_log_evidence(rows.to_numpy(), prior, seed)
 
-    pooled, shared = analyse(table)
+    pooled, shared, pooled_error = analyse(table)
     parts = {name: analyse(table[(labels == name).to_numpy()]) for name in labels.cat.categories}
-    separate = sum(evidence for _, evidence in parts.values())
-    return GroupComparison(separate - shared, {name: result for name, (result, _) in parts.items()}, pooled)
+    results, separate, errors = zip(*parts.values(), strict=True)
+    error = float(np.linalg.norm([pooled_error, *errors]))
+    return GroupComparison(sum(separate) - shared, error, dict(zip(parts, results, strict=True)), pooled)
 
 
 def compare_conditions(evidences: Any, *, families: Families | None = None, **options: Any) -> Comparison:

@@ -17,8 +17,8 @@ from vbjax.group.evidences import by_person, evidence_table, some
 from vbjax.group.fixed_effects import fixed_effects, label
 
 METHODS = ("gibbs", "variational")
-DRAWS = 16_000
-LARGE_SAMPLING_ERROR = 0.02
+DRAWS, MOST_VALUES = 16_000, 4e7  # the second bounds draws x (subjects + models), when more are taken unasked
+WANTED_ERROR, LARGE_ERROR = 0.01, 0.02
 Families = Mapping[Any, Sequence[Any]]
 PriorCounts = str | float | Mapping[Any, float]
 
@@ -116,7 +116,7 @@ def compare(
     prior_counts: PriorCounts = "spm",
     visits: str | None = None,
     drop_failed: bool = False,
-    draws: int = DRAWS,
+    draws: int | None = None,
     seed: int = 0,
 ) -> Comparison:
     """Bayesian model selection for a group, by fixed and by random effects.
@@ -130,20 +130,20 @@ def compare(
             number for each model, or numbers by model.
         visits: "sum" if each person uses one model at all their visits. Repeated visits are otherwise refused.
         drop_failed: leave out subjects who lack an evidence. They are named in a warning and in the result.
-        draws, seed: for Gibbs sampling.
+        draws, seed: for Gibbs sampling. By default 16,000 draws, and more if the sampling error is over 0.01.
     """
     require_known([method], METHODS, "method", "compare")
-    if not isinstance(draws, Integral) or draws < 100:
+    if draws is not None and (not isinstance(draws, Integral) or draws < 100):
         raise ValueError(f"draws must be a whole number of at least 100; got {draws!r}.")
     table, dropped = evidence_table(evidences, drop_failed)
     table = by_person(table, visits).rename_axis(columns="model")
     values, membership = table.to_numpy(), membership_of(families, table.columns)
     prior = prior_of(prior_counts, table.columns, membership)
     bound = frequencies.variational(values, prior)
-    sampled = frequencies.gibbs(values, prior, draws, seed) if method == "gibbs" else None
+    sampled = _sample(values, prior, membership, draws, seed) if method == "gibbs" else None
     if not (sampled or bound.converged):
         warnings.warn("The variational counts did not converge; use method='gibbs'.", FitWarning, stacklevel=2)
-    common = {
+    common: dict[str, Any] = {
         "free_energy": bound.free_energy,
         "null_free_energy": frequencies.null_evidence(values, prior),
         "method": method,
@@ -160,7 +160,7 @@ def compare(
             log_evidence=pd.DataFrame(by_subject, table.index, names),
             fixed=fixed_effects(summed, prior @ membership),
             **_random_effects(table.index, names, prior, bound, sampled, membership),
-            **common,  # type: ignore[arg-type]
+            **common,
         )
     result = Comparison(
         log_evidence=table,
@@ -168,11 +168,22 @@ def compare(
         families=by_family,
         members=members,
         **_random_effects(table.index, table.columns, prior, bound, sampled, None),
-        **common,  # type: ignore[arg-type]
+        **common,
     )
-    if (error := max(result.sampling_error, (by_family or result).sampling_error)) > LARGE_SAMPLING_ERROR:
+    if (error := max(result.sampling_error, (by_family or result).sampling_error)) > LARGE_ERROR:
         warnings.warn(f"The sampling error is as large as {error:.2f}; raise draws.", FitWarning, stacklevel=2)
     return result
+
+
+def _sample(values: Floats, prior: Floats, membership: Floats, draws: int | None, seed: int) -> frequencies.Sampled:
+    count = draws or DRAWS
+    while True:
+        sampled = frequencies.gibbs(values, prior, count, seed)
+        count *= 4
+        if draws or count * sum(values.shape) > MOST_VALUES:
+            return sampled
+        if max(sampled.error, sampled.pooled(membership).error) < WANTED_ERROR:
+            return sampled
 
 
 def _random_effects(
@@ -193,11 +204,9 @@ def _random_effects(
         frequency = (prior + attribution.sum(axis=0)) / total
         sd, exceedance = np.sqrt(frequency * (1 - frequency) / (total + 1)), frequencies.exceedance(frequency * total)
     else:
-        draws, attributions = map(pooled, sampled)
-        wins = np.array([np.bincount(own, minlength=len(names)) for own in draws.argmax(axis=2).T]) / len(draws)
-        by_chain = np.stack([(prior + attributions.sum(axis=1)) / total, wins])
-        attribution, (frequency, exceedance) = attributions.mean(axis=0), by_chain.mean(axis=1)
-        sd, error = draws.std(axis=(0, 1)), by_chain.std(axis=1, ddof=1).max() / np.sqrt(len(wins))
+        sampled = sampled if membership is None else sampled.pooled(membership)
+        attribution, exceedance, error = sampled.attribution.mean(axis=0), sampled.wins.mean(axis=0), sampled.error
+        frequency, sd = (prior + attribution.sum(axis=0)) / total, sampled.draws.std(axis=(0, 1))
     series = {"frequency": frequency, "frequency_sd": sd, "exceedance": exceedance, "prior_counts": prior}
     return {name: pd.Series(values, names, name=name) for name, values in series.items()} | {
         "attribution": pd.DataFrame(attribution, subjects, names),

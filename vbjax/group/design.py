@@ -168,7 +168,7 @@ def _from_formula(
 def _require_complete(rows: pd.DataFrame, keys: Sequence[Hashable]) -> None:
     for name, column in rows.items():
         if (gaps := column.isna() | column.isin([np.inf, -np.inf, "", "n/a"])).any():
-            who = some(keys[row] for row in np.flatnonzero(gaps))
+            who = some(keys[row] for row in np.flatnonzero(gaps).tolist())
             raise ValueError(f"The design's column {name!r} has a gap (a missing or infinite value) for {who}.")
 
 
@@ -180,10 +180,10 @@ def require_independent(values: Any, names: Sequence[str]) -> None:
         if np.ptp(column) <= 1e-12 * np.abs(column).max():
             raise ValueError(f"The design's column {name!r} is constant, so it repeats the intercept, which is added.")
     centred = values[:, 1:] - values[:, 1:].mean(axis=0)
-    triangle = np.linalg.qr(centred / np.linalg.norm(centred, axis=0), mode="r")
-    for place in np.flatnonzero(np.abs(np.diag(triangle)) < COLLINEAR)[:1]:
+    triangle: Any = np.linalg.qr(centred / np.linalg.norm(centred, axis=0), mode="r")
+    for place in np.flatnonzero(np.abs(np.diag(triangle)) < COLLINEAR)[:1].tolist():
         weights = np.linalg.solve(triangle[:place, :place], triangle[:place, place])
-        others = [names[1 + other] for other in np.flatnonzero(np.abs(weights) > 1e-6)]
+        others = [names[1 + other] for other in np.flatnonzero(np.abs(weights) > 1e-6).tolist()]
         raise ValueError(
             f"The design's column {names[1 + place]!r} repeats {listed(others)}, or a combination of them, so their "
             "effects cannot be told apart."

@@ -86,10 +86,8 @@ class PEB(Effects):
         `models` are as for `vb.reduce`. Every combination over `covariates` is scored; by default those are the
         intercept and the first covariate, and the others keep all their effects.
         """
-        names = (
-            self.covariates[:2] if covariates is None else [covariates] if isinstance(covariates, str) else covariates
-        )
-        return compare_effects(self, self.prior, models, names)
+        names = self.covariates[:2] if covariates is None else covariates
+        return compare_effects(self, self.prior, models, [names] if isinstance(names, str) else names)
 
     def prune(self, covariates: Names | None = None, parameters: Names | None = None) -> Effects:
         """Search over which effects to switch off, as `vb.prune` does, and average the best models."""
@@ -173,9 +171,9 @@ def peb(
     names, labels = list(used.matrix.columns), tuple(level.prior.labels)
     layout = Layout(dict.fromkeys(names, (len(labels),)), axes=dict.fromkeys(names, (labels,)))
     prior_mean = np.kron(np.eye(len(names))[0], level.prior.vector[elements])
-    prior_covariance = np.kron(np.diag(level.effect_scales(matrix)), level.prior.covariance)
+    prior_covariance: Any = np.kron(np.diag(level.effect_scales(matrix)), level.prior.covariance)
     ratios = hierarchy.ratios(solution.at_mode.log_ratios).reshape(min(level.visits, 2), -1)
-    covariance = solution.reported.covariance
+    covariance: Any = solution.reported.covariance
     return PEB(
         posterior=Belief.from_full(layout, prior_mean + solution.reported.effects, (covariance + covariance.T) / 2),
         first_level=first.prior,

@@ -16,7 +16,7 @@ from vbjax.group.threads import on_one_thread
 TOLERANCE, MAX_ITERATIONS = 1e-9, 20_000  # on the counts
 TAIL, NODES = 1e-13, 768  # of the exceedance integral
 CHAINS, WARM_UP = 16, 0.25  # the warm-up is a share of the draws that are kept
-PARTICLES = 4096
+FILTERS, LEAST_PARTICLES, PARTICLE_BUDGET = 8, 512, 2**15  # the budget is particles x models
 
 
 class Variational(NamedTuple):
@@ -74,6 +74,20 @@ class Sampled(NamedTuple):
     draws: Floats  # (sweeps, chains, models)
     attribution: Floats  # (chains, subjects, models)
 
+    def pooled(self, membership: Floats) -> "Sampled":
+        return Sampled(self.draws @ membership, self.attribution @ membership)
+
+    @property
+    def wins(self) -> Floats:
+        """(chains, models): how often each was the commonest."""
+        sweeps, _, models = self.draws.shape
+        return np.array([np.bincount(own, minlength=models) for own in self.draws.argmax(axis=2).T]) / sweeps
+
+    @property
+    def error(self) -> float:
+        """The largest standard error of a frequency or an exceedance, from how the chains differ."""
+        return float(np.hstack([self.draws.mean(axis=0), self.wins]).std(axis=0, ddof=1).max() / np.sqrt(CHAINS))
+
 
 @on_one_thread
 def gibbs(log_evidence: Floats, prior: Floats, draws: int, seed: int) -> Sampled:
@@ -125,16 +139,22 @@ def _canonical_order(log_evidence: Floats, prior: Floats) -> tuple[Integers, Int
 
 
 @on_one_thread
-def sampled_log_evidence(log_evidence: Floats, prior: Floats, seed: int) -> float:
-    """The log evidence of the random-effects model, by a particle filter over subjects with r integrated out."""
+def sampled_log_evidence(log_evidence: Floats, prior: Floats, seed: int) -> tuple[float, float]:
+    """The log evidence of the random-effects model and its standard error, from several particle filters."""
     rows, columns = _canonical_order(log_evidence, prior)
-    random = np.random.default_rng(seed)
-    evidence, total = _scaled(log_evidence[random.permutation(rows)][:, columns])  # sorted rows would be a biased run
-    counts, particle = np.tile(prior[columns], (PARTICLES, 1)), np.arange(PARTICLES)
+    random, (evidence, offset) = np.random.default_rng(seed), _scaled(log_evidence[:, columns])
+    runs = np.array([_filtered(evidence[random.permutation(rows)], prior[columns], random) for _ in range(FILTERS)])
+    return float(offset + logsumexp(runs, b=1 / FILTERS)), float(runs.std(ddof=1) / np.sqrt(FILTERS))
+
+
+def _filtered(evidence: Floats, prior: Floats, random: np.random.Generator) -> float:
+    """Takes subjects one at a time. With r integrated out, a particle is the counts so far."""
+    size = max(LEAST_PARTICLES, PARTICLE_BUDGET // len(prior))
+    counts, particle, total = np.tile(prior, (size, 1)), np.arange(size), 0.0
     for seen, own in enumerate(evidence):
         weights = np.cumsum(counts @ own)
-        total += np.log(weights[-1] / PARTICLES / (prior.sum() + seen))
-        counts = counts[np.searchsorted(weights, (particle + random.random()) / PARTICLES * weights[-1])]
+        total += np.log(weights[-1] / size / (prior.sum() + seen))
+        counts = counts[np.searchsorted(weights, (particle + random.random()) / size * weights[-1])]
         cumulative = np.cumsum(counts * own, axis=1)
-        counts[particle, (cumulative[:, :-1] <= random.random((PARTICLES, 1)) * cumulative[:, -1:]).sum(axis=1)] += 1
-    return float(total)
+        counts[particle, (cumulative[:, :-1] <= random.random((size, 1)) * cumulative[:, -1:]).sum(axis=1)] += 1
+    return total

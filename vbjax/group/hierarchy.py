@@ -19,6 +19,7 @@ from vbjax.group.threads import on_one_thread
 
 MAX_ITERATIONS, TOLERANCE, LONGEST_STEP = 128, 1e-9, 2.0
 GRID = np.linspace(-4, 4, 9)  # in posterior standard deviations of a log ratio
+EXACT_PROFILES = 24  # log ratios; with more, a solution at every node of the grid would cost too much
 
 
 class Hyperprior(NamedTuple):
@@ -122,7 +123,7 @@ class Hierarchy:
         gram = self.loadings.T @ loaded
         first = (pulls**2 - np.diagonal(gram, axis1=1, axis2=2)).sum(axis=0) / 2
         if self.hyperprior.integrates:
-            first += (loaded * (self.effect_uncertainty(at.covariance, self.design) @ loaded)).sum(axis=(0, 1)) / 2
+            first += self._explained(at, loaded).sum(axis=0) / 2
         cross = self._summed(loaded * pulls[:, None])
         second = (gram * (pulls[:, :, None] * pulls[:, None] - gram / 2)).sum(axis=0) - cross.T @ at.covariance @ cross
         first, chain, weight = first @ self.components, self.components * rates, 1 / self.hyperprior.variance
@@ -140,7 +141,7 @@ class Hierarchy:
             gradient, curvature = self.derivatives(best)
             curvature = self._positive(curvature)
             step = np.linalg.solve(curvature, gradient)
-            if (promised := step @ gradient) < TOLERANCE:
+            if (promised := float(step @ gradient)) < TOLERANCE:
                 return best, curvature, True
             step *= min(1, LONGEST_STEP / np.abs(step).max())
             trials = (self.given(best.log_ratios + step / 2**halvings) for halvings in range(16))
@@ -152,22 +153,30 @@ class Hierarchy:
     @on_one_thread
     def solve(self, start: Floats | None = None) -> Solution:
         mode, curvature, converged = self.mode(start)
-        covariance, reported = np.linalg.inv(curvature), mode
+        covariance, reported = np.linalg.inv(curvature).astype(float), mode
         if self.hyperprior.integrates:
             # Effects are reported at each variance's posterior mean, which gives them the variance of Student's t.
-            means = [self._log_mean_ratio(mode, covariance, index) for index in range(len(covariance))]
-            reported = self.given(np.array(means))
+            points = mode.log_ratios + GRID[:, None] * np.sqrt(np.diag(covariance))
+            profile = self._profile if len(covariance) <= EXACT_PROFILES else self._separable_profile
+            reported = self.given(np.log((softmax(profile(mode, points), axis=0) * np.exp(points)).sum(axis=0)))
         free_energy = mode.log_evidence - np.linalg.slogdet(curvature * self.hyperprior.variance)[1] / 2
         return Solution(mode, reported, covariance, float(free_energy), converged)
 
-    def _log_mean_ratio(self, mode: Conditional, covariance: Floats, index: int) -> float:
-        """By quadrature along one log ratio, with the others at their mode."""
-        points = np.tile(mode.log_ratios, (len(GRID), 1))
-        points[:, index] += GRID * np.sqrt(covariance[index, index])
-        weights = softmax(
-            [
-                self.given(point).objective if shift else mode.objective
-                for point, shift in zip(points, GRID, strict=True)
-            ]
+    def _profile(self, mode: Conditional, points: Floats) -> Floats:
+        """The objective at (nodes, log ratios), moving one log ratio at a time from the mode."""
+        moved = np.eye(points.shape[1], dtype=bool)
+        return np.array(
+            [[self.given(np.where(one, row, mode.log_ratios)).objective for one in moved] for row in points]
         )
-        return float(np.log(weights @ np.exp(points[:, index])))
+
+    def _separable_profile(self, mode: Conditional, points: Floats) -> Floats:
+        """The same up to a constant, as if the random terms were independent given the data. It is a little wider."""
+        pulls, loaded = mode.pulls @ self.loadings, mode.precisions @ self.loadings
+        sizes = (self.loadings * loaded).sum(axis=1) - self._explained(mode, loaded)
+        steps = ((self.ratios(points) - self.ratios(mode.log_ratios)) @ self.components.T)[:, None]
+        gains = (steps * pulls**2 / (1 + steps * sizes) - np.log1p(steps * sizes)).sum(axis=1) @ self.components
+        return (gains - (points - self.hyperprior.mean) ** 2 / self.hyperprior.variance) / 2
+
+    def _explained(self, at: Conditional, loaded: Floats) -> Floats:
+        """(people, terms): how much of what the data say about each random term the effects use up."""
+        return (loaded * (self.effect_uncertainty(at.covariance, self.design) @ loaded)).sum(axis=1)

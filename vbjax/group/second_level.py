@@ -101,7 +101,7 @@ class SecondLevel:
         pattern, kinds = np.ones((self.visits, 1)), np.ones((1, 1))
         if self.visits > 1:
             pattern, kinds = np.c_[pattern, np.eye(self.visits)], np.eye(2)[[0] + [1] * self.visits]
-        return np.kron(pattern, sd), np.kron(kinds, per_parameter)
+        return np.kron(pattern, sd), np.kron(kinds, per_parameter).astype(float)
 
     def hierarchy(self, design: Floats, people: Any = slice(None)) -> Hierarchy:
         """For a design with a row per fit, and perhaps only some of the people."""

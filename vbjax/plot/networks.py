@@ -51,7 +51,7 @@ def draw(
         return f"({value:+.2f})" if name != "A" and name in doubtful and doubtful[name][place] else f"{value:+.2f}"
 
     def effects(name: str, *place: int) -> list[str]:
-        on = np.flatnonzero(getattr(model, name.lower())[place])
+        on = np.flatnonzero(getattr(model, name.lower())[place]).tolist()
         return [f"{plain(inputs[k])} {written(name, *place, k)}".rstrip() for k in on]
 
     discs = [
