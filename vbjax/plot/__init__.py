@@ -1,7 +1,7 @@
 """Figures. Each function returns a Matplotlib figure."""
 
-from vbjax.plot.diagnoses import diagnostics, kernels, states
 from vbjax.plot.comparisons import comparison, effect_models, families
+from vbjax.plot.diagnoses import diagnostics, kernels, states
 from vbjax.plot.evidences import evidence
 from vbjax.plot.fits import fit
 from vbjax.plot.group_effects import effect_network, effects, leave_one_out

@@ -49,7 +49,10 @@ def fit(
     """
     job = Job(search, starts, seed, max_iterations)
     job.add(("", ""), model, data, start)
-    (result,) = job.run(progress=False).values()
+    fits = job.run(progress=False)
+    if job.rejected:
+        raise job.rejected["", ""]
+    (result,) = fits.values()
     if not result.converged:
         warnings.warn(f"The fit did not converge ({result.status}). {result.reason}", FitWarning, stacklevel=2)
     return result
@@ -101,6 +104,11 @@ def fit_many(
             raise errors[name]
 
     fits = job.run(progress)
+    fitted = {name for _, name in fits}
+    for key, rejection in job.rejected.items():
+        if key[1] not in fitted:
+            raise rejection
+        entries[key] = str(rejection)
     if restart and search != "spm":
         fits = job.restarted(fits, progress)
     study = Study(entries | fits)
@@ -140,7 +148,7 @@ def _by_name(items: Any) -> Mapping[Hashable, Any]:
 
 
 class Job:
-    """The searches of one call. Everything is checked as it is added, before any iteration."""
+    """The searches of one call. Input is checked as it is added, before any iteration."""
 
     def __init__(self, search: str, starts: int, seed: int, max_iterations: int | None) -> None:
         for name, count in ("starts", starts), ("max_iterations", 1 if max_iterations is None else max_iterations):
@@ -154,6 +162,7 @@ class Job:
             "max_iterations": max_iterations,
         }
         self.build = Tasks()
+        self.rejected: dict[Key, ValueError] = {}  # bad input that shows only when the model runs, such as an index
         self.keys: list[Key] = []
         self.tasks: list[Task] = []
         self.searches: list[Search] = []
@@ -171,7 +180,7 @@ class Job:
 
     def restarted(self, fits: dict[Key, Fit], progress: bool | None) -> dict[Key, Fit]:
         """The fits, with those that fell short of a sibling's solution run again from there."""
-        places = {key: index for index, key in enumerate(self.keys)}
+        places = {key: index for index, key in enumerate(self.keys) if key in fits}
         fits, fresh = {key: fits[key] for key in places}, set(fits)  # in the user's order, so that ties break alike
         for _ in range(RESTART_ROUNDS):
             wanted = {restart.key: restart for restart in siblings.restarts(fits, fresh)}
@@ -195,7 +204,11 @@ class Job:
         for index, outcome in tqdm(
             outcomes, total=len(tasks), unit="fit", disable=None if progress is None else not progress
         ):
-            key, result = keys[index], conclude(tasks[index], searches[index], outcome, self.settings)
+            try:
+                key, result = keys[index], conclude(tasks[index], searches[index], outcome, self.settings)
+            except ValueError as error:
+                self.rejected[keys[index]] = error
+                continue
             if key not in best or np.nan_to_num(best[key].free_energy, nan=-np.inf) < result.free_energy:
                 best[key] = result
         return best

@@ -77,6 +77,8 @@ def under_priors(wanted: Mapping[Key, tuple[Fit, Belief]], also_cold: bool = Fal
         for start in [fit, None][: 1 + also_cold]:
             job.add(key, models[fit.model, prior], fit.data, start)
     fits = job.run(progress=False)
+    for error in job.rejected.values():
+        raise error
     return Study({key: fits[key] for key in wanted})
 
 
@@ -86,5 +88,5 @@ def _with_prior(model: Any, prior: Belief) -> Any:
     if model.converted_priors.gaussian.layout.shapes != prior.layout.shapes:
         raise ValueError("A model cannot be refitted under a prior that differs between its runs.")
     changed = copy.copy(model)
-    vars(changed)["converted_priors"] = model.converted_priors._replace(gaussian=prior)
+    vars(changed).update(converted_priors=model.converted_priors._replace(gaussian=prior), recipe=None)
     return changed
