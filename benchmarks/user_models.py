@@ -1,8 +1,8 @@
 """Models of one's own: python -m benchmarks.user_models [VBA_FOLDER]
 
 With VBA's folder, the toolbox fits the stochastic cases under Octave in the same run. Without it, its times are those
-stored with the cases, which come from another machine. Octave 7 needs a scratch copy of VBA, without 'omitnan' and 'all'
-arguments, and with the persistent variables of VBA_odeLim declared and cleared as global.
+stored with the cases, which come from another machine. Octave 7 needs a scratch copy of VBA, without the arguments
+'omitnan' and 'all', and with the persistent variables of VBA_odeLim declared and cleared as global.
 """
 
 import os

@@ -114,3 +114,34 @@ def test_published_tables_fit_as_they_are(reference, file, model, subjects):
     assert study.converged["model"].sum() == subjects
     table = vb.diagnose(study)
     assert table.filter(regex=r"^accuracy").mean().item() > (0.3 if file == "bandit4arm" else 0.55)
+
+
+def test_the_model_that_cares_about_the_coding_decides_it(trials):
+    table = trials.assign(choice=np.where(trials.choice, "green", "red"))
+    models = {"q": behaviour.q_learning(), "hgf": behaviour.hierarchical_gaussian_filter(options=["red", "green"])}
+    np.testing.assert_array_equal(behaviour.prepare(list(models.values()), table)["b"]["choice"], trials.choice[:30])
+    with pytest.raises(ValueError, match="read the table differently"):
+        behaviour.prepare([models["hgf"], behaviour.q_learning(options=["green", "red"])], table)
+
+
+def test_counterbalanced_runs_line_up_across_subjects():
+    model = behaviour.psychometric(0, 9, per_run=["threshold"])
+    table = pd.DataFrame(
+        {"subject": list("aabb"), "Block": [1, 2, 2, 1], "Stimulus": [1, 2, 2, 1], "choice": [0, 1, 1, 0]}
+    )
+    assert [own["stimulus"].tolist() for own in behaviour.prepare(model, table).values()] == [[1, 2], [1, 2]]
+    with pytest.raises(ValueError, match="'b' has only the runs 2"):
+        behaviour.prepare(model, table[:3])
+    with pytest.raises(ValueError, match="name the column of runs"):
+        behaviour.prepare(model, table.drop(columns="Block"))
+
+
+def test_blank_gains_are_zero_and_misspelt_names_are_refused(trials):
+    table = trials.assign(gain=trials.outcome.replace(0, np.nan), loss=trials.outcome.map({0: 0})).drop(
+        columns="outcome"
+    )
+    np.testing.assert_allclose(evidences(table), evidences(trials))
+    with pytest.raises(ValueError, match=r"'rewards'.*Did you mean 'reward'"):
+        evidences(trials, columns={"rewards": "trial"})
+    with pytest.raises(ValueError, match="'reward' is missing at every step"):
+        evidences(trials.assign(outcome=np.nan))

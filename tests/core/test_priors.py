@@ -48,7 +48,13 @@ def test_a_prior_on_the_simplex_is_summarised_there():
 
 @pytest.mark.parametrize(
     ("prior", "message"),
-    [(dist.Bernoulli(0.5), "discrete"), (vb.Normal(0, -1), "negative"), ("one", "real numbers"), (np.nan, "finite")],
+    [
+        (dist.Bernoulli(0.5), "discrete"),
+        (dist.Laplace(0, 1), "kink"),
+        (vb.Normal(0, -1), "negative"),
+        ("one", "real numbers"),
+        (np.nan, "finite"),
+    ],
 )
 def test_a_bad_prior_is_named(prior, message):
     with pytest.raises(ValueError, match=f"prior of 'slope'.*{message}"):

@@ -31,3 +31,11 @@ def test_information_criteria_count_only_free_parameters():
     found = vb.diagnose(vb.fit(line(base=0.3), line_data()))
     assert found.aic["y"] == pytest.approx(2 - 2 * found.log_likelihood["y"])
     assert found.bic["y"] == pytest.approx(np.log(30) - 2 * found.log_likelihood["y"])
+
+
+def test_chance_is_among_the_classes_on_offer():
+    model = vb.Model(
+        observe=lambda x, p, u: {"c": u["offer"] + p["w"]}, priors={"w": 0}, sources={"c": vb.Categorical()}
+    )
+    data = vb.Data({"c": [0, 2, np.nan]}, {"offer": [[0, 0, -1e9]] * 1 + [[0, 0, 0]] * 2})
+    assert vb.diagnose(vb.fit(model, data)).null_log_evidence["c"] == pytest.approx(-np.log(6))

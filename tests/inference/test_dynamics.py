@@ -200,3 +200,54 @@ def test_small_models_vectorised_on_many_threads_give_the_separate_fits(monkeypa
         assert study[subject, "model"].free_energy == pytest.approx(
             vb.fit(learner(), data[subject]).free_energy, abs=1e-8
         )
+
+
+def test_the_state_noise_behind_choices_matches_a_grid_filter():
+    model = vb.Model(
+        observe=lambda x, p, u: {"c": x},
+        evolve=lambda x, p, u: 0.9 * x,
+        initial=0.0,
+        sources={"c": vb.Bernoulli()},
+        state_precision=dist.LogNormal(0, 2),
+    )
+    data = vb.simulate(model, {}, vb.Data({"c": np.full(600, np.nan)}), seed=1, state_precision=0.5)
+    grid, logs, joint = np.linspace(-30, 30, 241), np.linspace(-3, 2, 21), []
+    for log_precision in logs:
+        transition = special.softmax(-np.exp(log_precision) * (grid - 0.9 * grid[:, None]) ** 2 / 2, axis=1)
+        belief = np.eye(241)[120]
+        for choice in data["c"]:
+            belief = 2 * belief * special.expit((2 * choice - 1) * grid) @ transition
+        joint.append(np.log(belief.sum()) - 600 * np.log(2) + stats.norm(0, 2).logpdf(log_precision))
+    weights, fit = special.softmax(joint), vb.fit(model, data)
+    mean = weights @ logs
+    sd = np.sqrt(weights @ (logs - mean) ** 2)
+    assert fit.state_noise.parameters[0] == pytest.approx(mean, abs=0.5 * sd)
+    assert np.sqrt(fit.state_noise.parameters[1]) == pytest.approx(sd, rel=0.25)
+    assert fit.free_energy == pytest.approx(special.logsumexp(joint, b=0.25), abs=1)
+
+
+@pytest.mark.parametrize(("states", "classes"), [(2, 3), (4, 3), (6, 6)])
+def test_one_choice_updates_a_state_of_any_size_as_sampling_does(states, classes):
+    random = np.random.default_rng(0)
+    loadings, draws = random.normal(size=(classes, states)) / np.sqrt(states), random.normal(size=(400_000, states))
+    model = vb.Model(
+        observe=lambda x, p, u: {"c": loadings @ x},
+        evolve=lambda x, p, u: x,
+        initial=np.zeros(states),
+        sources={"c": vb.Categorical()},
+        state_precision=1.0,
+    )
+    fit, weights = vb.fit(model, vb.Data({"c": [np.nan, 1]})), special.softmax(draws @ loadings.T, axis=1)[:, 1]
+    assert fit.free_energy == pytest.approx(np.log(weights.mean()), abs=0.01)
+    np.testing.assert_allclose(fit.states[1], np.average(draws, 0, weights), atol=0.02)
+    np.testing.assert_allclose(fit.state_covariance[1], np.cov(draws.T, aweights=weights), atol=0.05)
+
+
+def test_feedback_is_checked_too():
+    task = vb.Data({}, {"chances": np.ones((20, 1)), "reward": np.ones(20)})
+    with pytest.raises(ValueError, match=r"out of range.*choice = 1"):
+        vb.simulate(
+            learner(), {"rate": 0.2, "beta": 0.1}, task, feedback=lambda u, key: {"reward": u["chances"][u["choice"]]}
+        )
+    with pytest.warns(UserWarning, match="'reward' is replayed"):
+        vb.simulate(learner(), {"rate": 0.2, "beta": 1}, task, feedback=lambda u, key: {"rewrd": 0.0})

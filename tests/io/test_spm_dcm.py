@@ -56,7 +56,7 @@ def test_stored_priors_are_used(tmp_path):
     fit = vb.fit(stored.model, stored.data)
     assert (fit.posterior.mean["A"][1, 0], fit.posterior.sd["A"][1, 0]) == (0.25, 0)
     assert fit.noise_prior["PM"].parameters == (3, 1 / 128)
-    assert "from the file" in fit.prior_set
+    assert "its own parameter priors" in fit.prior_set
     estimated = vb.fit(stored.model.with_priors("estimated_noise"), stored.data)
     assert estimated.noise_prior["PM"].parameters[1] == 8
     assert estimated.posterior.mean["A"][1, 0] == 0.25

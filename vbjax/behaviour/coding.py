@@ -49,7 +49,9 @@ class Choices:
                     f"and the choices are {listed(found[:8])}."
                 )
             return options
-        if len(found) > count or any(isinstance(value, float) for value in found):
+        # A fraction or a negative number is likelier to be a mistake, or a code for a miss, than an option.
+        is_odd = [not isinstance(value, str) and (value % 1 or value < 0) for value in found]
+        if len(found) > count or (any(is_odd) and not (count == 2 and set(found) <= {-1, 1})):
             raise ValueError(
                 f"The model has {count} options, but the choices are {listed(found[:8])}. Mark a missed trial with NaN."
             )

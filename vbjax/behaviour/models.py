@@ -188,7 +188,7 @@ def drift_diffusion(drift_by: str | None = None) -> Model:
         priors=priors | ({"drift_slope": Normal(0, 3)} if drift_by else {}),
         sources={"response": Wiener()},
         prepare=TimedChoices(("lower", "upper")),
-        start=lambda data: {"non_decision": min(0.27, 0.8 * np.nanmin(data["response"][:, 1]))},
+        start=lambda data, p: {"non_decision": np.minimum(p["non_decision"], 0.9 * np.nanmin(data["response"][:, 1]))},
     )
 
 

@@ -12,13 +12,11 @@ from vbjax.core.model import Model
 from vbjax.inference.user.design import signature
 from vbjax.inference.user.functions import freeze
 
-# Columns that stand for a name when no column has it, in any letter case.
+# Columns that stand for a name when no column has it.
 ALIASES = {
     "subject": ("subjid", "participant_id", "participant"),
     "reward": ("outcome",),
     "rt": ("response_time",),
-    "trial": (),
-    "choice": (),
 }
 RUN_COLUMNS = ("run", "block", "session")
 
@@ -44,54 +42,89 @@ def prepare(
     models = list(models) if isinstance(models, Sequence) else [models]
     if not models or not all(isinstance(model, Model) for model in models):
         raise TypeError("Give a vb.Model or several, and then the table.")
-    # Evidences are comparable only on the same data, so one model maps the choices for all.
-    model = max(models, key=lambda model: (model.prepare is not None, model.evolve is not None))
     if not isinstance(table, pd.DataFrame):
         raise TypeError(f"The trials must be a pandas DataFrame; got {type(table).__name__}.")
     table = _with_names(table.dropna(how="all"), {**(columns or {}), **({"subject": subject} if subject else {})})
     require_known(["subject", *filter(None, (visit, run))], list(table.columns), "column", "the table")
     people = ["subject", visit] if visit else ["subject"]
-    notes: dict[str, str] = {}
-    if run is None and "trial" in table and table.duplicated([*people, "trial"]).any() and model.evolve is not None:
-        run = next((name for name in table.columns if name.lower() in RUN_COLUMNS and name != visit), None)
-        notes = {"runs": f"Runs: one for each {run!r}, since trial numbers restart."}
+    learns, per_run = any(model.evolve for model in models), any(model.per_run for model in models)
+    run = run or _run_column(table, people, learns, per_run)
     keys = [*people, run] if run else people
     for name in [*keys, "trial"] if "trial" in table else keys:
         if table[name].isna().any():
             raise ValueError(f"Column {name!r} is empty in row {table.index[table[name].isna()][0]}.")
 
-    person, part = (table.groupby(names, sort=False, observed=True).ngroup().to_numpy() for names in (people, keys))
-    order = np.lexsort((_trial_numbers(table, keys, model), part, person))
+    person = table.groupby(people, sort=False, observed=True).ngroup().to_numpy()
+    part, labels = pd.factorize(table[run], sort=True) if run else (np.zeros(len(table), int), pd.Index([]))
+    order = np.lexsort((_trial_numbers(table, keys) if learns else part, part, person))
     table, person, part = table.iloc[order], person[order], part[order]
-    whole = _as_data(table, models, model)
-    whole = whole.replace(coding=whole.coding | notes)
+    whole = _as_data(table, models, list(columns or {}))
+    if run:
+        whole = whole.replace(
+            coding=whole.coding | {"runs": f"Runs: by {run!r}, in the order {listed(labels.tolist()[:12])}."}
+        )
 
     starts = np.flatnonzero(np.diff(person, prepend=-1))
     names = zip(*(table[column].iloc[starts].tolist() for column in people), strict=True)
     data: dict[Hashable, Data] = {}
     for key, first, last in zip(names, starts, [*starts[1:], len(table)], strict=True):
-        lengths = tuple(np.unique(part[first:last], return_counts=True)[1].tolist()) if run else ()
+        present, counts = np.unique(part[first:last], return_counts=True)
+        if per_run and present[-1] >= len(present):
+            raise ValueError(
+                f"Subject {key[0]!r} has only the runs {listed(labels[present].tolist())}, so its parameters by run "
+                f"would not line up with the others'."
+            )
+        lengths = tuple(counts.tolist()) if run else ()
         data[key if visit else key[0]] = whole.rows(slice(first, last)).replace(run_lengths=lengths)
     return data
 
 
-def _as_data(table: pd.DataFrame, models: list[Model], reader: Model) -> Data:
+def _run_column(table: pd.DataFrame, people: list[str], learns: bool, per_run: bool) -> str | None:
+    """The column of runs, if a model needs one or a learner's trial numbers restart."""
+
+    def repeats(*more: str) -> bool:
+        return "trial" in table and table.duplicated([*people, *more, "trial"]).any()
+
+    if not (per_run or (learns and repeats())):
+        return None
+    found = next((name for name in RUN_COLUMNS if name in table and name not in people and not repeats(name)), None)
+    if per_run and found is None:
+        raise ValueError("A model has parameters for each run; name the column of runs, as run=.")
+    return found
+
+
+def _coded(data: Data, models: list[Model]) -> Data:
+    """Evidences are comparable only on the same data, so the models that care how choices are coded must agree."""
+    steps = [model.prepare for model in models if model.prepare]
+    strict = [
+        step for step in steps if not getattr(step, "are_interchangeable", False) or getattr(step, "options", None)
+    ]
+    first, *others = [step(data) for step in strict or steps[:1]] or [data]
+    for other in others:
+        if other.fingerprint != first.fingerprint:
+            raise ValueError(f"The models read the table differently, so they cannot be compared: {first} and {other}")
+    return first
+
+
+def _as_data(table: pd.DataFrame, models: list[Model], asked_for: list[str]) -> Data:
     """The sources, and the inputs that some model reads."""
-    sources = [name for name in dict.fromkeys([*reader.sources, *["choice"] * bool(reader.prepare)]) if name in table]
+    wanted = [name for model in models for name in [*model.sources, *["choice"] * bool(model.prepare)]]
+    sources = [name for name in dict.fromkeys(wanted) if name in table]
     if not sources:
         raise ValueError(
-            f"The table has no column for {listed(reader.sources)}; it has {listed(table.columns)}. Use columns=."
+            f"The table has no column for {listed(dict.fromkeys(wanted))}; it has {listed(table.columns)}. Use columns=."
         )
     columns = {name: _as_numbers(values) for name, values in table.drop(columns=sources).items()}
     unusable = [name for name, values in columns.items() if values.dtype.kind not in "iufb" or np.isinf(values).any()]
     data = Data(
         {name: table[name] for name in sources}, columns | {name: np.full(len(table), np.nan) for name in unusable}
     )
-    data = reader.prepare(data) if reader.prepare else data
+    data = _coded(data, models)
     read = columns.keys() - data.inputs.keys()
     for model in models:
         frozen = freeze(model, signature(data.inputs), {})
         read |= frozen.read_by_observe | frozen.read_by_evolve
+    require_known(asked_for, sorted({*read, *sources, "subject", "trial"}), "source or input", "columns")
     for name in read.intersection(unusable):
         row = np.argmax(table[name].notna() & ~np.isfinite(pd.to_numeric(table[name].astype(str), errors="coerce")))
         raise ValueError(f"Column {name!r} needs numbers, but has {table[name].iloc[row]!r} in row {table.index[row]}.")
@@ -105,26 +138,24 @@ def _with_names(table: pd.DataFrame, columns: Mapping[str, str | Sequence[str]])
     for name, given in columns.items():
         parts = [given] if isinstance(given, str) else list(given)
         require_known(parts, list(table.columns), "column", "the table")
-        added[name] = (
-            table[parts[0]] if len(parts) == 1 else table[parts].apply(pd.to_numeric).sum(axis=1, skipna=False)
-        )
-    table, by_case = table.assign(**added), {name.lower(): name for name in table.columns}
+        added[name] = table[parts[0]] if len(parts) == 1 else table[parts].apply(pd.to_numeric).sum(axis=1, min_count=1)
+    table = table.assign(**added)
+    table = table.assign(**{name.lower(): table[name] for name in table.columns if name.lower() not in table})
     for name, aliases in ALIASES.items():
-        found = next((by_case[alias] for alias in (name, *aliases) if alias in by_case), None)
-        if name not in table and found:
+        if name not in table and (found := next((alias for alias in aliases if alias in table), None)):
             table[name] = table[found]
     if "reward" not in table and all(
         name in table and pd.api.types.is_numeric_dtype(table[name]) for name in ("gain", "loss")
     ):
-        table["reward"] = table["gain"] - table["loss"].abs()
+        table["reward"] = table["gain"].sub(table["loss"].abs(), fill_value=0)
     return table
 
 
-def _trial_numbers(table: pd.DataFrame, keys: list[str], model: Model) -> Any:
-    if "trial" not in table or model.evolve is None:
+def _trial_numbers(table: pd.DataFrame, keys: list[str]) -> Any:
+    if "trial" not in table:
         return np.zeros(len(table))
     if (repeated := table.duplicated([*keys, "trial"])).any():
-        row = table[repeated].iloc[0]
+        row = table[repeated].to_dict("records")[0]
         raise ValueError(
             f"Subject {row['subject']!r} has trial {row['trial']} more than once, so the order is unclear. If the "
             "numbers restart, name the column that says when, as run= or visit=."

@@ -26,7 +26,7 @@ class Model:
             at each step. It is a number, a `Gamma` or a `LogNormal`.
         per_run: parameters that take their own value in each run. The others are shared.
         prepare: data -> the data to fit, for a model that recodes or checks them.
-        start: data -> where some parameters start, in natural units, if the model is undefined at the prior mean.
+        start: (data, the parameters at the prior mean) -> other starting values, if the model is undefined there.
     """
 
     observe: Callable[[Any, dict[str, Any], Mapping[str, Any]], Mapping[str, Any]]
@@ -37,7 +37,7 @@ class Model:
     state_precision: Any = None
     per_run: Sequence[str] = ()
     prepare: Callable[[Data], Data] | None = None
-    start: Callable[[Data], Mapping[str, Any]] | None = None
+    start: Callable[[Data, dict[str, Any]], Mapping[str, Any]] | None = None
     # A built-in model's name and settings, by which it is saved. Any change to the model drops them.
     recipe: tuple[str, dict[str, Any]] | None = field(default=None, init=False)
 

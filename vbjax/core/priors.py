@@ -89,6 +89,11 @@ def _stand_in(prior: dist.Distribution) -> tuple[Floats, Floats, Link]:
         raise ValueError("it is discrete, and variational Laplace needs continuous parameters")
     if isinstance(prior, dist.ImproperUniform):
         raise ValueError("it is improper, so the model has no evidence")
+    base = prior
+    while hasattr(base, "base_dist"):
+        base = base.base_dist
+    if isinstance(base, dist.Laplace | dist.AsymmetricLaplace):
+        raise ValueError("its peak is a kink, which no Gaussian describes; a StudentT or a SoftLaplace is smooth")
     link = Link.of([dist.biject_to(prior.support)])
     draws = np.asarray(link.inverse(prior.sample(jax.random.key(0), (STAND_IN_DRAWS,))))
     # Quartiles, since the moments of a heavy tail may not exist.

@@ -121,9 +121,6 @@ class Gaussian(Source):
     def draw(self, key: Array, prediction: Array) -> Array:
         return prediction + jax.random.normal(key, prediction.shape)
 
-    def information_root(self, prediction: Array, value: Array, jacobian: Array) -> Array:
-        return jacobian
-
 
 @dataclass(frozen=True)
 class Bernoulli(Source):

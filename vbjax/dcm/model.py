@@ -42,7 +42,7 @@ class DCM:
     c: NDArray[np.bool_]  # [target, input]
     priors: str = "estimated_noise"
     modes: int | None = SPM_MODES
-    # What an SPM file may add.
+    # What an SPM file, or a group prior, may add.
     stored_prior: Belief | None = None
     stored_noise_prior: tuple[Precision, ...] | None = None
     stochastic: bool = False
@@ -156,9 +156,9 @@ class DCM:
     def prior_description(self) -> str:
         notes = []
         if self.stored_prior is not None:
-            notes.append("parameter priors from the file")
+            notes.append("its own parameter priors")
         if self.stored_noise_prior is not None and self.priors == "spm":
-            notes.append("noise prior from the file")
+            notes.append("its own noise prior")
         if self.is_confined_to_modes:
             notes.append(f"A confined to {self.modes} modes")
         return f"{self.priors} ({'; '.join(notes)})" if notes else self.priors

@@ -105,7 +105,8 @@ def _figures(fit: Fit, name: str, free: int) -> tuple[float, ...]:
         null = _gaussian_null(values[~np.isnan(values)])
     elif family in ("bernoulli", "categorical"):
         chances = np.stack([1 - predicted, predicted], axis=-1) if family == "bernoulli" else predicted
-        accuracy, null = _accuracy(values, chances), -count * log(chances.shape[-1])
+        offered = 2 if family == "bernoulli" else np.sum(predicted > 0, axis=-1)  # a logit of -inf rules a class out
+        accuracy, null = _accuracy(values, chances), -np.log(np.where(np.isnan(values), 1, offered)).sum()
     elif family == "wiener":  # a choice and a time have no common scale, so these are of the choices
         accuracy, r_squared = _accuracy(values[:, 0], np.column_stack([1 - predicted[:, 0], predicted[:, 0]])), np.nan
     return count, r_squared, *accuracy, likelihood, 2 * free - 2 * likelihood, free * log(count) - 2 * likelihood, null

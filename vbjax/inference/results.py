@@ -13,7 +13,10 @@ from vbjax.inference.rule import Verdict
 
 REASONS = {
     Status.ITERATION_LIMIT: "Still moving after {limit} iterations; raise max_iterations, or pass this fit as start.",
-    Status.STALLED: "No step improved the fit, though the gradient is not zero; the model may have a kink or a jump.",
+    Status.STALLED: (
+        "No step improved the fit, though the gradient is not zero; the model may have a kink or a jump here, or be "
+        "undefined just beyond."
+    ),
     Status.FAILED: (
         "The free energy or its derivatives are not finite at the starting point; check the scale of the data and "
         "inputs, and that the model is stable there."

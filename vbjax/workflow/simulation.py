@@ -69,10 +69,14 @@ def simulate(
     choices = [
         name for name in frozen.read_by_evolve & model.sources.keys() if model.sources[name].family != "gaussian"
     ]
-    if choices and (replayed := frozen.read_by_evolve & template.inputs.keys()) and not (feedback or replay):
+    if (
+        choices
+        and (replayed := frozen.read_by_evolve & template.inputs.keys())
+        and not (replay or frozen.read_by_evolve.intersection(frozen.feedback_names))
+    ):
         warnings.warn(
             f"The model makes new choices, but the input {listed(sorted(replayed))} is replayed from the data. If it "
-            "depends on the choice, as a reward does, give simulate a feedback function; if not, pass replay=True.",
+            "depends on the choice, as a reward does, return it from a feedback function; if not, pass replay=True.",
             stacklevel=2,
         )
     if state_precision is None:

@@ -1,32 +1,38 @@
 """The extended Kalman filter and Rauch-Tung-Striebel smoother, for any mix of sources. Both are linear in the steps.
 
-Predictions are linearised in the state about its forecast. Gaussian sources then give the update in closed form; with
-other sources, Newton's method finds the mode of the state, and the step's evidence is the Laplace approximation there.
+Predictions are linearised in the state about its forecast. Gaussian sources then update the state in closed form, and
+the other observations follow one at a time, by quadrature.
 """
 
-import math
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from vbjax.core.sources import Source
 from vbjax.inference.curvature import invert
 from vbjax.inference.user.design import Design
 from vbjax.inference.user.functions import Functions
+from vbjax.inference.user.quadrature import match
 from vbjax.inference.user.steps import masked, move
 
-NEWTON_STEPS = 6
-STEP_FRACTIONS = (1.0, 0.5, 0.25, 0.06)  # a full Newton step overshoots a logistic likelihood from its flat side
+
+class Forecast(NamedTuple):
+    """What one step says about the parameters."""
+
+    log_evidence: Array  # of this step's data, given those before
+    mean: Array  # of the Gaussian observations
+    covariance: Array
+    information_root: Array  # of the others
 
 
 class Filtered(NamedTuple):
-    """By step. States and predictions are flattened."""
+    """By step, with states flattened."""
 
-    log_evidence: Array  # of this step's data, given those before
-    forecast: Array  # of the predictions
-    forecast_covariance: Array  # with the Gaussian sources' noise
-    forecast_weight: Array  # its inverse, over what was observed
+    forecast: Forecast
+    weight: Array  # the inverse of the forecast's covariance, over what was observed
     mean: Array  # of the state, given the data up to this step
     covariance: Array
     next_mean: Array  # of the next state, given the same
@@ -34,55 +40,12 @@ class Filtered(NamedTuple):
     gain: Array  # the smoother's
 
 
-class _Likelihood(NamedTuple):
-    """One step's sources as a function of all their predictions in one vector."""
-
-    functions: Functions
-    row: Design
-    shapes: list[tuple[int, ...]]
-    precisions: Array  # by source; one for those that are not Gaussian
-
-    def _parts(self, flat: Array) -> list[tuple]:
-        parts, first = [], 0
-        for index, ((name, source), shape) in enumerate(zip(self.functions.sources, self.shapes, strict=True)):
-            count = math.prod(shape)
-            own = flat[first : first + count].reshape(shape + flat.shape[1:])
-            parts.append((source, own, self.row.values[name], self.row.observed[name], self.precisions[index]))
-            first += count
-        return parts
-
-    def value(self, flat: Array) -> Array:
-        total = jnp.zeros(())
-        for source, prediction, value, observed, precision in self._parts(flat):
-            if source.family == "gaussian":
-                prediction, value = prediction * jnp.sqrt(precision), value * jnp.sqrt(precision)
-            total += masked(observed, source.log_likelihood(prediction, value) + jnp.log(precision) / 2).sum()
-        return total
-
-    def score(self, flat: Array) -> Array:
-        parts = self._parts(flat)
-        return jnp.concatenate(
-            [masked(seen, scale * source.score(at, value)).ravel() for source, at, value, seen, scale in parts]
-        )
-
-    def root(self, flat: Array, jacobian: Array) -> Array:
-        rows = [
-            masked(seen, jnp.sqrt(scale) * source.information_root(at, value, own[1])).reshape(-1, jacobian.shape[1])
-            for (source, at, value, seen, scale), own in zip(self._parts(flat), self._parts(jacobian), strict=True)
-        ]
-        return jnp.concatenate(rows)
-
-    def relevant(self, flat: Array) -> Array:
-        """Zero for what is not observed, which may be undefined."""
-        return jnp.concatenate(
-            [masked(seen, own).reshape(-1, *flat.shape[1:]) for _, own, _, seen, _ in self._parts(flat)]
-        )
-
-    def noise_variances(self, flat: Array) -> Array:
-        parts = self._parts(flat)
-        return jnp.concatenate(
-            [jnp.full(at.size, (source.family == "gaussian") / scale) for source, at, *_, scale in parts]
-        )
+class _State(NamedTuple):
+    mean: Array
+    covariance: Array
+    precision: Array
+    log_determinant: Array  # of the covariance
+    is_uncertain: Array  # false at the first step, where the precision is a placeholder
 
 
 def _times(left: Array, right: Array) -> Array:
@@ -96,71 +59,75 @@ def run_filter(
     """One run. The first state is `initial` exactly; its uncertainty is that of the parameters."""
     first = functions.initial(parameters)
     identity = jnp.eye(first.size)
-    is_gaussian = all(source.family == "gaussian" for _, source in functions.sources)
 
-    def step(carry: tuple[Array, ...], row: Design) -> tuple[tuple[Array, ...], Filtered]:
-        mean, covariance, precision, log_determinant, is_uncertain = carry
+    def step(state: _State, row: Design) -> tuple[_State, Filtered]:
+        def observe(at: Array) -> tuple[tuple[Array, ...], ...]:
+            return (functions.observe(at.reshape(first.shape), parameters, row.inputs),) * 2
 
-        def observe(state: Array) -> tuple[Array, tuple[Array, ...]]:
-            predictions = functions.observe(state.reshape(first.shape), parameters, row.inputs)
-            return jnp.concatenate([own.ravel() for own in predictions]), predictions
+        def evolve(at: Array) -> tuple[Array, ...]:
+            return (
+                move(functions, at.reshape(first.shape), parameters, row.inputs | row.values, row.moves).ravel(),
+            ) * 2
 
-        slope, predictions = jax.jacfwd(observe, has_aux=True)(mean)
-        likelihood = _Likelihood(functions, row, [own.shape for own in predictions], precisions)
-        forecast = likelihood.relevant(jnp.concatenate([own.ravel() for own in predictions]))
-        slope = likelihood.relevant(slope) * is_uncertain
+        gaussian = [jnp.zeros((0, 4 + first.size))]
+        others: list[tuple[Source, tuple[Array, ...]]] = []
+        linearised = jax.jacfwd(observe, has_aux=True)(state.mean)
+        for (name, source), slope, prediction, precision in zip(
+            functions.sources, *linearised, precisions, strict=True
+        ):
+            values, observed = row.values[name], row.observed[name]
+            slope, prediction = masked(observed, slope) * state.is_uncertain, masked(observed, prediction)
+            if source.family == "gaussian":
+                columns = [jnp.ravel(part) for part in jnp.broadcast_arrays(values, observed, precision, prediction)]
+                gaussian.append(jnp.column_stack([*columns, slope.reshape(-1, first.size)]))
+            else:
+                parts = values, observed, prediction, slope
+                others.append((source, tuple(part.reshape(-1, *part.shape[observed.ndim :]) for part in parts)))
 
-        def log_joint(shift: Array) -> Array:
-            return likelihood.value(forecast + (slope * shift).sum(1)) - (shift[:, None] * precision * shift).sum() / 2
+        shift, covariance, forecast, weight = _gaussian_update(state, jnp.concatenate(gaussian))
+        for source, observations in others:
+            (shift, covariance), (logs, roots) = lax.scan(
+                partial(_other_update, source), (shift, covariance), observations
+            )
+            roots = jnp.append(forecast.information_root, roots)
+            forecast = forecast._replace(log_evidence=forecast.log_evidence + logs.sum(), information_root=roots)
 
-        def newton(shift: Array) -> tuple[Array, Array, Array]:
-            at = forecast + (slope * shift).sum(1)
-            root = likelihood.root(at, slope)
-            updated, log_updated = invert(precision + _times(root.T, root))
-            gradient = (slope.T * likelihood.score(at)).sum(1) - (precision * shift).sum(1)
-            return (updated * gradient).sum(1), updated, log_updated
-
-        def climb(shift: Array, _: None) -> tuple[Array, None]:
-            trials = shift + jnp.outer(jnp.array(STEP_FRACTIONS), newton(shift)[0])
-            return trials[jnp.argmax(jax.vmap(log_joint)(trials))], None
-
-        shift = jnp.zeros_like(mean) if is_gaussian else lax.scan(climb, jnp.zeros_like(mean), length=NEWTON_STEPS)[0]
-        last, updated, log_updated = newton(shift)
-        shift, updated = shift + last, updated * is_uncertain
-        log_evidence = log_joint(shift) - (log_updated + log_determinant) / 2
-
-        root = likelihood.root(forecast, jnp.eye(len(forecast)))
-        weight = _times(root.T, root)
-        pull = _times(weight, slope)
-        settled = updated if is_gaussian else newton(jnp.zeros_like(mean))[1]
-        forecast_covariance = _times(_times(slope, covariance), slope.T) + jnp.diag(
-            likelihood.noise_variances(forecast)
-        )
-        forecast_weight = weight - _times(_times(pull, settled), pull.T)
-
-        def evolve(state: Array) -> tuple[Array, Array]:
-            moved = move(functions, state.reshape(first.shape), parameters, row.inputs | row.values, row.moves).ravel()
-            return moved, moved
-
-        flow, next_mean = jax.jacfwd(evolve, has_aux=True)(mean + shift)
-        cross = _times(updated, flow.T)
+        flow, next_mean = jax.jacfwd(evolve, has_aux=True)(state.mean + shift)
+        cross = _times(covariance, flow.T)
         next_covariance = _times(flow, cross)
         next_covariance = (next_covariance + next_covariance.T) / 2 + identity / state_precision
-        next_precision, next_log_determinant = invert(next_covariance)
-        return (next_mean, next_covariance, next_precision, next_log_determinant, jnp.ones(())), Filtered(
-            log_evidence,
-            forecast,
-            forecast_covariance,
-            forecast_weight,
-            mean + shift,
-            updated,
-            next_mean,
-            next_covariance,
-            _times(cross, next_precision),
-        )
+        following = _State(next_mean, next_covariance, *invert(next_covariance), jnp.ones(()))
+        gain = _times(cross, following.precision)
+        return following, Filtered(forecast, weight, state.mean + shift, covariance, next_mean, next_covariance, gain)
 
-    certain: tuple[Array, ...] = (first.ravel(), 0 * identity, identity, jnp.zeros(()), jnp.zeros(()))
-    return lax.scan(step, certain, design)[1]
+    return lax.scan(step, _State(first.ravel(), 0 * identity, identity, jnp.zeros(()), jnp.zeros(())), design)[1]
+
+
+def _gaussian_update(state: _State, table: Array) -> tuple[Array, Array, Forecast, Array]:
+    """From a row per observation: its value, whether it was observed, its precision, its prediction and its slope."""
+    (values, observed, precisions, predictions), slope = table[:, :4].T, table[:, 4:]
+    weights, errors = observed * precisions, values - predictions
+    pull = weights[:, None] * slope
+    covariance, log_determinant = invert(state.precision + _times(slope.T, pull))
+    shift = (covariance * (pull.T * errors).sum(1)).sum(1)
+    misfit = (
+        jnp.sum(weights * (errors - (slope * shift).sum(1)) ** 2) + (shift[:, None] * state.precision * shift).sum()
+    )
+    log_evidence = (
+        jnp.sum(observed * jnp.log(precisions / (2 * jnp.pi))) - misfit - log_determinant - state.log_determinant
+    ) / 2
+    spread = _times(_times(slope, state.covariance), slope.T) + jnp.diag(1 / precisions)
+    weight = jnp.diag(weights) - _times(_times(pull, covariance), pull.T)
+    return shift, covariance * state.is_uncertain, Forecast(log_evidence, predictions, spread, jnp.zeros(0)), weight
+
+
+def _other_update(
+    source: Source, so_far: tuple[Array, Array], observation: tuple[Array, ...]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    (shift, covariance), (value, observed, prediction, slope) = so_far, observation
+    matched = match(source, value, prediction + slope @ shift, slope, covariance)
+    updated = shift + masked(observed, matched.shift), jnp.where(observed, matched.covariance, covariance)
+    return updated, (masked(observed, matched.log_evidence), masked(observed, matched.information_root))
 
 
 def smooth(filtered: Filtered) -> tuple[Array, Array, Array]:

@@ -78,7 +78,7 @@ def place(step: int, data: Data) -> str:
 def require_indices_in_range(is_bad: Any, frozen: Frozen, data: Data) -> None:
     if is_bad.any():
         step, arrays = int(is_bad.argmax()), data.inputs | data.observations
-        read = sorted((frozen.read_by_observe | frozen.read_by_evolve) & arrays.keys())
+        read = sorted((frozen.read_by_observe | frozen.read_by_evolve | frozen.read_by_feedback) & arrays.keys())
         values = ", ".join(f"{name} = {arrays[name][step]}" for name in read)
         raise ValueError(f"The model uses an index out of range at {place(step, data)} ({values}); indices start at 0.")
 

@@ -96,8 +96,7 @@ def _draw(functions: Functions, parameters: Array, design: Design, sds: Array, s
 
     keys = jax.random.split(jax.random.key(seed), design.moves.shape)
     states, values, fed, is_defined = steps.over_runs(one_run, parameters, design, keys)
-    in_evolve = design._replace(values=values | fed)
-    bad_index = steps.bad_indices(functions, states, parameters, in_evolve)
+    bad_index = steps.bad_indices(functions, states, parameters, design._replace(values=values), fed)
     # A discrete draw from an undefined prediction would look like any other.
     for index, (name, _) in enumerate(functions.sources):
         values[name] = values[name] + steps.masked(~is_defined[..., index], jnp.full(values[name].shape, jnp.nan))

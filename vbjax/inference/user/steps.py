@@ -86,7 +86,7 @@ def log_likelihoods(functions: Functions, predictions: tuple[Array, ...], design
     }
 
 
-def bad_indices(functions: Functions, states: Any, parameters: Array, design: Design) -> Array:
+def bad_indices(functions: Functions, states: Any, parameters: Array, design: Design, fed: Any = None) -> Array:
     """The steps at which a function that counts indexes out of range, where JAX would clamp or drop without a word."""
 
     def fails(function: Any, *arguments: Any) -> Array:
@@ -95,9 +95,13 @@ def bad_indices(functions: Functions, states: Any, parameters: Array, design: De
             [False, *(leaf for leaf in jax.tree.leaves(error) if jnp.result_type(leaf) == jnp.bool_)]
         ).any()
 
-    def step(state: Any, parameters: Array, row: Design) -> Array:
+    def step(state: Any, parameters: Array, row: Design, fed: Any) -> Array:
         is_observed = jnp.array([seen.any() for seen in row.observed.values()]).any()
         in_observe = is_observed & fails(functions.observe, state, parameters, row.inputs)
-        return in_observe | (row.moves & fails(functions.evolve, state, parameters, row.inputs | row.values))
+        values = row.inputs | row.values | (fed or {})
+        in_feedback = functions.feedback is not None and fails(
+            functions.feedback, row.inputs | row.values, jax.random.key(0)
+        )
+        return in_observe | (row.moves & (in_feedback | fails(functions.evolve, state, parameters, values)))
 
-    return over_runs(jax.vmap(step, (0, None, 0)), states, parameters, design)
+    return over_runs(jax.vmap(step, (0, None, 0, 0)), states, parameters, design, fed)

@@ -1,10 +1,12 @@
 """Stochastic models. A filter integrates the states out, so F is comparable with a deterministic model's.
 
 Every noise precision changes the filter, so the log precisions join the parameters as coordinates. The curvature is the
-Fisher information of the one-step forecasts, with mean m and covariance S: dm' S^-1 dm + tr(S^-1 dS S^-1 dS) / 2.
+Fisher information of the one-step forecasts. For a Gaussian one with mean m and covariance S it is
+dm' S^-1 dm + tr(S^-1 dS S^-1 dS) / 2, and for classes with probabilities p it is the sum of dp dp' / p.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from math import lgamma, log
 from typing import Any, NamedTuple
 
@@ -19,7 +21,7 @@ from vbjax.inference.problem import Axes, Linearisation, Terms
 from vbjax.inference.user import steps
 from vbjax.inference.user.densities import Densities, without_stand_ins
 from vbjax.inference.user.design import Design
-from vbjax.inference.user.filtering import Filtered, run_filter, smooth
+from vbjax.inference.user.filtering import Filtered, Forecast, run_filter, smooth
 from vbjax.inference.user.functions import Functions
 
 
@@ -70,17 +72,19 @@ class Stochastic(NamedTuple):
         )
 
     def linearise(self, coordinates: Array, design: Design) -> Linearisation:
-        def forecasts(at: Array) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
+        def forecasts(at: Array) -> tuple[Forecast, tuple[Array, Array]]:
             filtered = self._filter(at, design)
-            value = steps.masked(_is_observed(design), filtered.log_evidence).sum()
-            return (value, filtered.forecast, filtered.forecast_covariance), (value, filtered.forecast_weight)
+            return filtered.forecast, (filtered.forecast.log_evidence, filtered.weight)
 
-        (gradient, *slopes), (value, weight) = jax.jacfwd(forecasts, has_aux=True)(coordinates)
-        means, covariances, weight = (steps.masked(_is_observed(design), part) for part in (*slopes, weight))
-        scaled = jnp.einsum("rtij,rtjkp->rtikp", weight, covariances)
+        found = jax.jacfwd(forecasts, has_aux=True)(coordinates)
+        slopes, (logs, weight) = jax.tree.map(partial(steps.masked, _is_observed(design)), found)
+        scaled = jnp.einsum("rtij,rtjkp->rtikp", weight, slopes.covariance)
         information = (
-            jnp.einsum("rtip,rtij,rtjq->pq", means, weight, means) + jnp.einsum("rtikp,rtkiq->pq", scaled, scaled) / 2
+            jnp.einsum("rtip,rtij,rtjq->pq", slopes.mean, weight, slopes.mean)
+            + jnp.einsum("rtikp,rtkiq->pq", scaled, scaled) / 2
+            + jnp.einsum("rtip,rtiq->pq", slopes.information_root, slopes.information_root)
         )
+        value, gradient = logs.sum(), slopes.log_evidence.sum((0, 1))
         priors = self.log_precisions.terms(coordinates) + (self.densities.terms(coordinates) if self.densities else ())
         return Linearisation((), (), (Terms(value, gradient, information), *priors))
 

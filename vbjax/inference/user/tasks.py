@@ -51,6 +51,10 @@ class UserTasks:
         form = designs.signature(data.inputs), designs.signature(data.observations)
         frozen = self._frozen(model, *form)
         designs.require_valid_values(frozen, data)
+        if empty := [
+            name for name in frozen.read_by_evolve & data.inputs.keys() if designs.missing(data.inputs[name]).all()
+        ]:
+            raise ValueError(f"Input {min(empty)!r} is missing at every step, so the state could never move.")
         prior, deterministic, variances, start = self._space(model, *form, len(data.run_lengths))
         design = Design.of(frozen, data, data.observations)
         noise = {
@@ -87,7 +91,7 @@ class UserTasks:
             is_small=max(len(variances), frozen.state_size) <= SMALL and deterministic.densities is None,
             finish=partial(finish, model, data, frozen, noise, data.steps - int(np.count_nonzero(design.moves))),
         )
-        return starts.warm(task, model.start(data)) if model.start else task
+        return starts.warm(task, model.start(data, prior.layout.natural(prior.vector))) if model.start else task
 
     def _new_space(self, model: Model, inputs: Signature, observations: Signature, runs: int) -> _Space:
         gaussian, densities = model.converted_priors
