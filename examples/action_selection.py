@@ -4,8 +4,8 @@ Their recordings are not public. These have their design: 90 recordings and 48 m
 inversions. Model E2 generates the controls and the patients on medication, and E1 the patients off it. The results show
 what the methods can recover at these effect sizes, and say nothing about Parkinson's disease.
 
-The effect sizes are those in `parameters`. Backward connections and their modulations scatter about zero, so the simpler
-A2 and A1, which modulate the same forward connections, describe these data about as well as E2 and E1 do.
+The effect sizes are those in `parameters`. Backward connections and their modulations scatter about zero, so the
+simpler A2 and A1, which modulate the same forward connections, can beat E2 and E1.
 """
 
 import argparse

@@ -60,6 +60,9 @@ def report(priors, group, comparison, largest, prediction):
     for covariate, probability in comparison.probability.items():
         best = [f"model {number[name]} ({name}) {value:.2f}" for name, value in probability.nlargest(2).items()]
         print(f"Best for {covariate}: {'; then '.join(best)}.")
+    free = vb.peb(group.fits, group.design.uncentred.drop(columns="intercept"), parameters=["B"], priors="estimated")
+    wider = free.summary().loc["LI", largest]
+    print(f"With the spread between people estimated freely, the largest is {wider['mean']:.2f} +/- {wider['sd']:.2f}.")
     print(f"From B[rdF,rdF,Words], which the paper chose from these same people. {prediction}")
 
 

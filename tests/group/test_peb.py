@@ -17,7 +17,8 @@ def simulated(seed=0):
     design = pd.DataFrame({"age": random.normal(50, 10, 40), "group": np.resize(["patient", "control"], 40)}, NAMES)
     expected = np.c_[0.5 + 0.04 * (design.age - 50), -0.8 * (design.group == "patient"), np.zeros(40)]
     scatter = random.normal(0, 0.2, expected.shape)
-    scatter -= expected @ np.linalg.lstsq(expected, scatter)[0]  # so that chance adds no effect of its own
+    x = np.c_[np.ones(40), expected[:, :2]]
+    scatter -= x @ np.linalg.lstsq(x, scatter)[0]  # so that chance adds no effect of its own
     return measured(NAMES, expected + scatter, 0.15, random), design
 
 
@@ -69,6 +70,14 @@ def test_the_cheaper_quadrature_for_many_parameters_agrees(monkeypatch):
     exact = vb.peb(FITS, DESIGN).summary()
     monkeypatch.setattr("vbjax.group.hierarchy.EXACT_PROFILES", 0)
     np.testing.assert_allclose(vb.peb(FITS, DESIGN).summary().sd, exact.sd, rtol=0.01)
+
+
+def test_the_result_says_when_spms_prior_holds_the_spread_down():
+    random = np.random.default_rng(0)
+    narrow, wide = (measured(NAMES, random.normal(0, spread, (40, 1)), 0.1, random) for spread in (0.25, 1))
+    assert not vb.peb(narrow, priors="spm").held_down
+    assert vb.peb(wide, priors="spm").held_down == ["a"]
+    assert "too narrow" in repr(vb.peb(wide, priors="spm"))
 
 
 def test_effects_contrasts_and_centring():

@@ -16,13 +16,15 @@ from vbjax.group import pruning
 from vbjax.group.design import Design, design_for
 from vbjax.group.effects import ByParameter, Effects
 from vbjax.group.estimates import Estimate, Names, by_subject, shared_elements
-from vbjax.group.evidences import people_of
+from vbjax.group.evidences import people_of, some
 from vbjax.group.gaussians import with_marginal
 from vbjax.group.hierarchy import HYPERPRIORS
 from vbjax.group.prediction import Prediction, cross_validate
 from vbjax.group.reduction import reduce
 from vbjax.group.second_level import SecondLevel
 from vbjax.group.second_level_models import EffectComparison, averaged, compare_effects
+
+STRAIN = 3.0  # standard deviations of the hyperprior, past which it is seen to hold a variance down
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,6 +63,13 @@ class PEB(Effects):
         if len(columns) > 1:
             columns["reliability"] = self.variances[0] / self.variances.sum(axis=0)
         return pd.DataFrame(columns, pd.Index(self.parameters, name="parameter"))
+
+    @property
+    def held_down(self) -> list[str]:
+        """The parameters in which people differ far more than the prior on the variances expects."""
+        hyperprior, logs = self.level.hyperprior, np.log(self.variances / np.diag(self.level.prior.covariance))
+        strained = (logs > hyperprior.mean + STRAIN * np.sqrt(hyperprior.variance)).any(axis=0)
+        return np.compress(strained, self.parameters).tolist()
 
     @cached_property
     def empirical_priors(self) -> dict[Hashable, Belief]:
@@ -125,7 +134,13 @@ class PEB(Effects):
         people = people_of(self.level.fits).nunique()
         visits = f" ({len(self.level.fits)} visits)" if self.level.visits > 1 else ""
         heading = f"PEB of {people} subjects{visits}; priors: {self.priors}; F = {self.free_energy:.2f}."
-        return f"{heading} {self.design.centring}\n{super().__repr__()}"
+        text = f"{heading} {self.design.centring}\n{super().__repr__()}"
+        if self.priors == "spm" and self.held_down:
+            text += (
+                f"\nPeople differ more than SPM's prior expects in {some(self.held_down)}, so those intervals may be "
+                "too narrow; see what priors='estimated' gives."
+            )
+        return text
 
 
 def peb(

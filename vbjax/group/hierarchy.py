@@ -144,10 +144,14 @@ class Hierarchy:
             if (promised := float(step @ gradient)) < TOLERANCE:
                 return best, curvature, True
             step *= min(1, LONGEST_STEP / np.abs(step).max())
-            trials = (self.given(best.log_ratios + step / 2**halvings) for halvings in range(16))
-            if (better := next((trial for trial in trials if trial.objective > best.objective), None)) is None:
+            for trial_step in step / 2 ** np.arange(16)[:, None]:
+                trial = self.given(best.log_ratios + trial_step)
+                # Asking for a share of the promised gain stops a step that overshoots from swinging to and fro.
+                if trial.objective - best.objective > trial_step @ gradient / 4:
+                    best = trial
+                    break
+            else:
                 return best, curvature, promised < 1e-4  # rounding hides so small a gain
-            best = better
         return best, curvature, False
 
     @on_one_thread
