@@ -59,6 +59,14 @@ def test_every_way_of_naming_a_model_agrees_with_refitting():
     assert vb.check_reduction(reduction)[["error", "parameter_error"]].abs().max(axis=None) < 1e-6
 
 
+def test_one_value_for_a_whole_axis_is_shared_along_it():
+    def model(base):
+        return replace(line(base=base), observe=lambda x, p, u: {"y": p["slope"] * u["x"] + p["base"].mean()})
+
+    reduced = vb.reduce(vb.fit(model(vb.Normal(np.zeros(2), 1)), line_data()), [model(vb.Normal(0, 1))])[0]
+    assert reduced.free_energy == pytest.approx(vb.fit(line(), line_data()).free_energy, abs=1e-8)
+
+
 def test_a_fixed_number_is_read_in_natural_units():
     fit = vb.fit(line(slope=dist.LogNormal(0, 1)), line_data())
     assert vb.reduce(fit, [line(slope=0.7)])[0].posterior.mean["slope"] == pytest.approx(np.log(0.7))

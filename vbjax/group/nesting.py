@@ -1,6 +1,6 @@
 """A smaller model as a prior on the full model's parameters."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -40,7 +40,7 @@ def reduced_prior(full: Belief, name: Hashable, model: Any) -> Belief:
             raise TypeError(f"Model {name!r} must be a model or a list of parameters; got {type(model).__name__}.")
         if model.converted_priors.densities:
             raise ValueError(f"Its prior on {listed(model.converted_priors.densities)} is not a Gaussian.")
-        return aligned(model.converted_priors.gaussian, full.layout)
+        return aligned(model.converted_priors.gaussian, full.layout, getattr(model, "per_run", ()))
     except ValueError as error:
         raise ValueError(f"Model {name!r} is not a reduction of the fitted model. {error}") from error
 
@@ -70,8 +70,11 @@ def _own_prior(model: DCM, regions: tuple[str, ...], inputs: tuple[str, ...]) ->
     return priors.parameter_prior(model.replace(regions=model.regions or regions, inputs=model.inputs or inputs))
 
 
-def aligned(belief: Belief, layout: Layout) -> Belief:
-    """The same belief, with its elements where `layout` has them."""
+def aligned(belief: Belief, layout: Layout, per_run: Collection[str] = ()) -> Belief:
+    """The same belief, with its elements where `layout` has them.
+
+    Along a further leading axis, as for runs, a parameter has one shared value unless it is among `per_run`.
+    """
     own = belief.layout
     if own is layout or (own.axes and own.axes == layout.axes):
         return belief
@@ -94,9 +97,10 @@ def aligned(belief: Belief, layout: Layout) -> Belief:
             origins[name] = np.full(shape, origins[name].flat[0])
         elif own.shapes[name] != shape[len(shape) - len(own.shapes[name]) :]:
             raise ValueError(f"{name!r} has shape {own.shapes[name]} in one model and {shape} in the other.")
-    # A parameter with further leading axes, as for runs, is independent copies.
     order = layout.join(origins).astype(int)
-    copy = layout.join({name: _copy_numbers(shape, origins[name].size) for name, shape in layout.shapes.items()})
+    copy = layout.join(
+        {name: _copy_numbers(shape, origins[name].size) * (name in per_run) for name, shape in layout.shapes.items()}
+    )
     covariance = belief.full_covariance[np.ix_(order, order)] * (copy[:, None] == copy)
     return Belief.from_full(layout, layout.join(means), covariance)
 
@@ -125,7 +129,12 @@ def require_same_equations(full: Any, name: Hashable, model: Any) -> None:
         {source: (type(kind), getattr(kind, "stated_prior", None)) for source, kind in own.sources.items()}
         for own in (full, model)
     ]
-    if parts := parts + ["sources"] * (noise[0] != noise[1]):
+    parts += ["sources"] * (noise[0] != noise[1])
+    if getattr(full, "state_noise_prior", None) != getattr(model, "state_noise_prior", None):
+        parts.append("state_precision")
+    if not set(getattr(model, "per_run", ())) <= set(getattr(full, "per_run", ())):
+        parts.append("per_run")
+    if parts:
         raise ValueError(
             f"Model {name!r} is not a reduction of the fitted model: it differs in {listed(parts)}, and not only in "
             "its priors. Fit it with vb.fit_many."
