@@ -112,7 +112,7 @@ def _as_data(table: pd.DataFrame, models: list[Model], asked_for: list[str]) -> 
     sources = [name for name in dict.fromkeys(wanted) if name in table]
     if not sources:
         raise ValueError(
-            f"The table has no column for {listed(dict.fromkeys(wanted))}; it has {listed(table.columns)}. Use columns=."
+            f"The table has no column for {listed(dict.fromkeys(wanted))}, only {listed(table.columns)}; use columns=."
         )
     columns = {name: _as_numbers(values) for name, values in table.drop(columns=sources).items()}
     unusable = [name for name, values in columns.items() if values.dtype.kind not in "iufb" or np.isinf(values).any()]

@@ -5,7 +5,7 @@ the other observations follow one at a time, by quadrature.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -86,9 +86,9 @@ def run_filter(
 
         shift, covariance, forecast, weight = _gaussian_update(state, jnp.concatenate(gaussian))
         for source, observations in others:
-            (shift, covariance), (logs, roots) = lax.scan(
-                partial(_other_update, source), (shift, covariance), observations
-            )
+            update: Any = partial(_other_update, source)
+            scanned: Any = lax.scan(update, (shift, covariance), observations)
+            (shift, covariance), (logs, roots) = scanned
             roots = jnp.append(forecast.information_root, roots)
             forecast = forecast._replace(log_evidence=forecast.log_evidence + logs.sum(), information_root=roots)
 
@@ -123,7 +123,7 @@ def _gaussian_update(state: _State, table: Array) -> tuple[Array, Array, Forecas
 
 def _other_update(
     source: Source, so_far: tuple[Array, Array], observation: tuple[Array, ...]
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+) -> tuple[tuple[Array, Array], Any]:
     (shift, covariance), (value, observed, prediction, slope) = so_far, observation
     matched = match(source, value, prediction + slope @ shift, slope, covariance)
     updated = shift + masked(observed, matched.shift), jnp.where(observed, matched.covariance, covariance)
