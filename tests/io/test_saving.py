@@ -70,6 +70,10 @@ def test_format_1_still_opens():
     assert study.failures == {(("b", 1), "line"): "unreadable"}
     fit = study["a", 1, "line"]
     assert fit.summary().loc["slope", "mean"] == pytest.approx(np.polyfit(fit.data["x"], fit.data["y"], 1)[0], abs=0.03)
+    learner, well = study["a", 1, "learner"], study["a", 1, "well"]
+    assert vb.fit(learner.model, learner.data).free_energy == pytest.approx(learner.free_energy, abs=1e-6)
+    assert well.lagged_state_covariance.shape == (100, 1, 1)
+    assert "state_precision" in well.summary().index
     dcm = study["a", 1, "dcm"]
     assert vb.fit(dcm.model, dcm.data).free_energy == pytest.approx(dcm.free_energy, abs=1e-3)
     assert not vb.diagnose(dcm).flat_lined
