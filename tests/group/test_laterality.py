@@ -16,6 +16,12 @@ def test_from_spms_posteriors(reference):
     assert gaps["leave-one-out, r with SPM"] > 0.99
 
 
+@pytest.mark.xfail(strict=True, reason="38 of SPM's 1,680 reduced evidences are further than 0.01 from the closed form")
+def test_every_reduced_evidence_is_within_a_hundredth_of_spms(reference):
+    ours = vb.reduce(group_agreement.spm_estimates(reference), laterality.MODELS).relative
+    np.testing.assert_allclose(ours, np.load(reference / "spm/laterality_group.npz")["reduced_F"], atol=0.01, rtol=0)
+
+
 def test_reduced_evidences_are_the_density_ratio_and_spms_but_for_its_rounding(reference):
     fits, models = (
         group_agreement.spm_estimates(reference),

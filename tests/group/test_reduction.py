@@ -79,7 +79,7 @@ def test_what_is_not_a_reduction_is_refused():
     other = replace(line(base=0), observe=lambda x, p, u: {"y": p["slope"] * u["x"] ** 2})
     cases = [(line(), "frees or moves 'base'"), (line(base=1), "frees or moves 'base'"), (other, "'observe'")]
     cases += [(line(9.0, base=0), "'sources'"), (["slop"], "Did you mean 'slope'"), (["base"], "fixed in this model")]
-    for model, message in [*cases, (line(base=0, slope=dist.Laplace()), "'slope' is not a Gaussian")]:
+    for model, message in [*cases, (line(base=0, slope=dist.StudentT(4.0)), "'slope' is not a Gaussian")]:
         with pytest.raises(ValueError, match=message):
             vb.reduce(fit, {"other": model})
     heavy = replace(fit, non_gaussian_priors=("slope",))
