@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import digamma, gammainc, gammainccinv, gammaincinv, gammaln, logsumexp
 
 from vbjax.core.arrays import Floats, Integers, pad
-from vbjax.group.threads import on_one_thread
+from vbjax.core.threads import on_one_thread
 
 TOLERANCE, MAX_ITERATIONS = 1e-9, 20_000  # on the counts
 TAIL, NODES = 1e-13, 768  # of the exceedance integral

@@ -14,8 +14,8 @@ import numpy as np
 from scipy.special import softmax
 
 from vbjax.core.arrays import Floats
+from vbjax.core.threads import on_one_thread
 from vbjax.group.gaussians import Likelihood
-from vbjax.group.threads import on_one_thread
 
 MAX_ITERATIONS, TOLERANCE, LONGEST_STEP = 128, 1e-9, 2.0
 GRID = np.linspace(-4, 4, 9)  # in posterior standard deviations of a log ratio

@@ -9,13 +9,13 @@ from scipy import stats
 
 from vbjax.core.arrays import Floats
 from vbjax.core.errors import listed, require_known
+from vbjax.core.threads import on_one_thread
 from vbjax.group.design import Design, require_independent
 from vbjax.group.estimates import intervals
 from vbjax.group.evidences import people_of
 from vbjax.group.gaussians import Likelihood
 from vbjax.group.hierarchy import Conditional, Hierarchy
 from vbjax.group.second_level import SecondLevel
-from vbjax.group.threads import on_one_thread
 
 ONE_AT_A_TIME, FOLDS = 200, 20  # past this many people, this many folds keep the cost linear
 # The unknown covariate's prior variance over its variance among the others, and how many times the prior is centred

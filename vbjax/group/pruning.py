@@ -12,11 +12,11 @@ from scipy.special import expit, softmax
 
 from vbjax.core.arrays import Integers
 from vbjax.core.belief import Belief
+from vbjax.core.threads import on_one_thread
 from vbjax.group.estimates import Names, require_gaussian, select
 from vbjax.group.evidences import warn_if_unconverged
 from vbjax.group.gaussians import Fixing, marginal
 from vbjax.group.reduction import Reduction
-from vbjax.group.threads import on_one_thread
 
 EXHAUSTIVE = 10  # parameters whose every combination is scored
 WINDOW = 10.0  # nats under the best model, past which a model is not kept

@@ -13,9 +13,9 @@ from typing import Any
 import jax
 import numpy as np
 from joblib import cpu_count
-from threadpoolctl import ThreadpoolController
 
 from vbjax.core.arrays import Integers, pad
+from vbjax.core.threads import one_thread
 from vbjax.inference import vectorised
 from vbjax.inference.compilation import compiled, on_cpu
 from vbjax.inference.driver import Outcome, Search, solve
@@ -29,7 +29,6 @@ GPU_WIDTH = 1024  # enough to fill a GPU, and few enough that the last straggler
 GPU_MEMORY_SHARE = 0.25
 
 _cores = cache(cpu_count)  # honours a container's or a scheduler's limit
-_blas = cache(ThreadpoolController)
 
 
 def run(tasks: Sequence[Task], searches: Sequence[Search]) -> Iterator[tuple[int, Outcome]]:
@@ -63,8 +62,7 @@ def _singles(search: Search, parts: Sequence[list[Any]], choices: Integers) -> l
 
 
 def _execute(jobs: list[Callable[[], list[Outcome]]], workers: int) -> Iterator[Outcome]:
-    # BLAS's own threads only get in the way of matrices this small.
-    with _blas().limit(limits=1, user_api="blas"):
+    with one_thread():
         pool = ThreadPoolExecutor(workers)
         try:
             for outcomes in pool.map(lambda job: job(), jobs):

@@ -10,12 +10,12 @@ from matplotlib.patches import Circle, FancyArrowPatch
 
 from vbjax.core.arrays import Floats
 from vbjax.core.fit import Fit, Status
+from vbjax.core.links import half_width
 from vbjax.dcm.model import DCM
 from vbjax.dcm.result import DCMFit
 from vbjax.plot.style import BLUE, GREEN, GREY, VERMILION, plain
 
 BEND = 0.13
-CREDIBLE = 1.645  # standard deviations within which the 90% interval lies
 
 
 def network(subject: Fit | DCM, axes: Axes | None = None) -> Figure:
@@ -29,7 +29,7 @@ def network(subject: Fit | DCM, axes: Axes | None = None) -> Figure:
     if not fit:
         return draw(model, {}, {}, [], "", axes)
     mean, sd = fit.posterior.mean, fit.posterior.sd
-    doubtful = {"A": np.abs(mean["A"]) < CREDIBLE * sd["A"]}
+    doubtful = {"A": np.abs(mean["A"]) < half_width(0.9) * sd["A"]}
     title = f"A in Hz; dashed: the 90% interval includes 0\nGreen: B and C. Priors: {fit.prior_set}"
     return draw(model, mean, doubtful, [f"\n{rate:+.2f}" for rate in fit.self_connections()], title, axes)
 
