@@ -1,6 +1,9 @@
 from . import behaviour as behaviour
 from . import dcm as dcm
+from . import gfa as gfa
 from . import io as io
+from . import mdlag as mdlag
+from . import planning as planning
 from . import plot as plot
 from .core.data import Data as Data
 from .core.dynamics import ode as ode
@@ -36,11 +39,16 @@ from .group.reliability import differences as differences
 from .group.reliability import retest as retest
 from .io.saving import load as load
 from .io.saving import save as save
+from .reporting.page import report as report
+from .workflow.checking import check as check
+from .workflow.export import to_arviz as to_arviz
 from .workflow.fitting import fit as fit
 from .workflow.fitting import fit_many as fit_many
 from .workflow.mixed import mixed_effects as mixed_effects
+from .workflow.prior_search import search_priors as search_priors
 from .workflow.refitting import check_reduction as check_reduction
 from .workflow.refitting import refit as refit
+from .workflow.sampling import sample as sample
 from .workflow.simulation import predict as predict
 from .workflow.simulation import simulate as simulate
 from .workflow.trials import fit_trials as fit_trials

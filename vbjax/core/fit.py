@@ -28,14 +28,38 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit:
-    """A Gaussian posterior, the free energy, and what is needed to interpret them.
+class Result:
+    """What the fits of every family have.
 
     Attributes:
         free_energy: the approximate log evidence in nats, with every constant. NaN if the fit failed.
         status, reason: how the search ended, and the same in words.
         trace: the free energy of the answer held after each iteration.
-        kept: the step rule whose answer this is, "spm" or "mode".
+        kept: the search whose answer this is, such as "spm" or "mode".
+    """
+
+    free_energy: float
+    status: Status
+    reason: str
+    trace: Floats
+    kept: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    version: str = vbjax.__version__
+
+    @property
+    def converged(self) -> bool:
+        return self.status is Status.CONVERGED
+
+    @property
+    def iterations(self) -> int:
+        return len(self.trace)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit(Result):
+    """A Gaussian posterior from variational Laplace, and what is needed to interpret it.
+
+    Attributes:
         prior, posterior: Gaussians in unconstrained space.
         noise_prior, noise: the noise precisions, before and after the data.
         state_noise_prior, state_noise: the same for the precision of a stochastic model's state noise.
@@ -46,11 +70,6 @@ class Fit:
         model: the model. A user's functions are not saved, so it may be None after loading.
     """
 
-    free_energy: float
-    status: Status
-    reason: str
-    trace: Floats
-    kept: str
     prior: Belief
     posterior: Belief
     noise_prior: dict[str, Precision]
@@ -68,18 +87,8 @@ class Fit:
     state_noise: Precision | None = None
     held_steps: int = 0
     non_gaussian_priors: tuple[str, ...] = ()  # for these, `prior` is only a stand-in
-    settings: dict[str, Any] = field(default_factory=dict)
-    version: str = vbjax.__version__
     recipe: tuple[str, dict[str, Any]] | None = None  # a built-in model's name and settings
     model: Any = None
-
-    @property
-    def converged(self) -> bool:
-        return self.status is Status.CONVERGED
-
-    @property
-    def iterations(self) -> int:
-        return len(self.trace)
 
     @property
     def fingerprint(self) -> str:

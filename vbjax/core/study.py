@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vbjax.core.errors import listed, require_known
-from vbjax.core.fit import Fit
+from vbjax.core.fit import Fit, Result
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -108,11 +108,11 @@ class Study:
                 rows += [(*who, *element) for element in zip(belief.labels, *moments, strict=True)]
         return pd.DataFrame(rows, columns=["subject", "visit", "model", "parameter", "mean", "sd"])
 
-    def _grid(self, read: Callable[[Fit], Any], absent: Any) -> "pd.DataFrame":
+    def _grid(self, read: Callable[[Result], Any], absent: Any) -> "pd.DataFrame":
         import pandas as pd
 
         entries = ([self.entries.get((subject, model)) for model in self.models] for subject in self.subjects)
-        values = [[read(entry) if isinstance(entry, Fit) else absent for entry in row] for row in entries]
+        values = [[read(entry) if isinstance(entry, Result) else absent for entry in row] for row in entries]
         if any(isinstance(subject, tuple) for subject in self.subjects):
             index = pd.MultiIndex.from_tuples(map(subject_and_visit, self.subjects), names=["subject", "visit"])
         else:

@@ -6,28 +6,44 @@ The names of the record types and of their fields are the saved format: renaming
 import dataclasses
 import json
 import math
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from vbjax.core.arrays import Floats, frozen
-from vbjax.core.belief import Belief, Layout
-from vbjax.core.data import Data
-from vbjax.core.fit import Fit, Status
-from vbjax.core.links import Link
-from vbjax.core.noise import Precision
+from vbjax.core.fit import Fit, Result, Status
 from vbjax.core.study import Study
-from vbjax.dcm.model import DCM
-from vbjax.dcm.recording import Recording
-from vbjax.dcm.result import DCMFit
 
+# The only types that a file may name, and the module of each, which is imported when it is needed.
 RECORD_TYPES = {
-    kind.__name__: kind for kind in (Study, Fit, DCMFit, Belief, Layout, Link, Precision, Data, Recording, DCM)
+    "Study": "core.study",
+    "Fit": "core.fit",
+    "Belief": "core.belief",
+    "Layout": "core.belief",
+    "Link": "core.links",
+    "Precision": "core.noise",
+    "Data": "core.data",
+    "DCM": "dcm.model",
+    "DCMFit": "dcm.result",
+    "Recording": "dcm.recording",
+    "GFA": "gfa.model",
+    "GFAFit": "gfa.result",
+    "Groups": "gfa.groups",
+    "Observation": "gfa.observation",
+    "Priors": "gfa.observation",
+    "MDLAG": "mdlag.model",
+    "MDLAGFit": "mdlag.result",
+    "Processes": "mdlag.kernels",
 }
 ARRAY_TYPES = {"f": np.float64, "i": np.int64, "b": np.bool_}
 
 
-def encode(result: Fit | Study) -> tuple[str, Floats]:
+def _record_type(name: str) -> Any:
+    return getattr(import_module(f"vbjax.{RECORD_TYPES[name]}"), name)
+
+
+def encode(result: Result | Study) -> tuple[str, Floats]:
     records: list[Any] = []
     arrays = [np.zeros(0)]
     seen: dict[int, Any] = {}
@@ -51,7 +67,7 @@ def encode(result: Fit | Study) -> tuple[str, Floats]:
             seen[id(value)] = {"array": [length, value.shape, value.dtype.kind]}
             arrays.append(value.ravel())
             length += value.size
-        elif type(value) in RECORD_TYPES.values():
+        elif type(value).__name__ in RECORD_TYPES and type(value) is _record_type(type(value).__name__):
             # A plain fit's model is the user's functions, which are not saved.
             names = [field.name for field in dataclasses.fields(value) if (type(value), field.name) != (Fit, "model")]
             records.append([type(value).__name__, {name: visit(getattr(value, name)) for name in names}])
@@ -85,7 +101,7 @@ def decode(text: str, numbers: Floats) -> Any:
         return value
 
     for name, fields in json.loads(text):
-        record: Any = object.__new__(RECORD_TYPES[name])
+        record: Any = object.__new__(_record_type(name))
         for field in dataclasses.fields(record):  # a field that is newer than the file
             if field.default_factory is not dataclasses.MISSING:
                 vars(record)[field.name] = field.default_factory()

@@ -1,7 +1,7 @@
 """`fit` and `fit_many`."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 
 from vbjax.core.errors import FitWarning
 from vbjax.core.fit import Fit
+from vbjax.core.latent import LatentModel
 from vbjax.core.study import Key, Study
 from vbjax.inference import batching, starts
 from vbjax.inference.driver import Search
@@ -34,8 +35,8 @@ def fit(
     starts: int = 1,
     seed: int = 0,
     max_iterations: int | None = None,
-) -> Fit:
-    """Invert a model by variational Laplace.
+) -> Any:
+    """Invert a model: by variational Laplace, or for GFA and mDLAG by maximising their own bound.
 
     Bad input raises. A fit that fails or does not converge is returned with its status, and warns.
 
@@ -100,7 +101,7 @@ def fit_many(
                 error.add_note(f"(subject {key[0]!r}, model {key[1]!r})")
                 errors.setdefault(key[1], error)
     if not isinstance(models, Collection):
-        for name in errors.keys() - {name for _, name in job.keys}:
+        for name in errors.keys() - {name for _, name in [*job.keys, *job.latent]}:
             raise errors[name]
 
     fits = job.run(progress)
@@ -110,7 +111,7 @@ def fit_many(
             raise rejection
         entries[key] = str(rejection)
     if restart and search != "spm":
-        fits = job.restarted(fits, progress)
+        fits |= job.restarted(fits, progress)
     study = Study(entries | fits)
     warn_of_failures(study)
     return study
@@ -135,7 +136,8 @@ def _pairs(models: Any, data: Any) -> dict[Key, tuple[Any, Any] | str]:
     if not models or not data:
         raise ValueError(f"fit_many needs at least one model and one subject; got {len(models)} and {len(data)}.")
     for model in models.values():
-        is_dcm(model)
+        if not isinstance(model, LatentModel):
+            is_dcm(model)
     if odd := [subject for subject in data if isinstance(subject, tuple) and len(subject) != 2]:
         raise ValueError(f"A key is a subject or (subject, visit); got {odd[0]!r}.")
     return {(subject, name): (model, own) for subject, own in data.items() for name, model in models.items()}
@@ -145,6 +147,10 @@ def _by_name(items: Any) -> Mapping[Hashable, Any]:
     if isinstance(items, list | tuple):
         return dict(enumerate(items))
     return items if isinstance(items, Mapping) else {"model": items}
+
+
+def _shown(fits: Any, total: int, progress: bool | None) -> Any:
+    return tqdm(fits, total=total, unit="fit", disable=None if progress is None else not progress)
 
 
 class Job:
@@ -166,8 +172,12 @@ class Job:
         self.keys: list[Key] = []
         self.tasks: list[Task] = []
         self.searches: list[Search] = []
+        self.latent: dict[Key, Callable[[], Any]] = {}
 
     def add(self, key: Key, model: Any, data: Any, start: Warm) -> None:
+        if isinstance(model, LatentModel):
+            self.latent[key] = model.fitting(data, start, self.settings)
+            return
         task = self.build(model, data)
         first = task if start is None else starts.warm(task, start)
         for attempt in [first, *starts.scattered(task, self.settings["starts"] - 1, self.settings["seed"])]:
@@ -176,7 +186,10 @@ class Job:
             self.searches.append(self.rules[is_dcm(model)])
 
     def run(self, progress: bool | None) -> dict[Key, Fit]:
-        return self._solve(self.keys, self.tasks, self.searches, progress)
+        fits = self._solve(self.keys, self.tasks, self.searches, progress) if self.tasks else {}
+        if self.latent:
+            fits |= {key: search() for key, search in _shown(self.latent.items(), len(self.latent), progress)}
+        return fits
 
     def restarted(self, fits: dict[Key, Fit], progress: bool | None) -> dict[Key, Fit]:
         """The fits, with those that fell short of a sibling's solution run again from there."""
@@ -201,9 +214,7 @@ class Job:
     ) -> dict[Key, Fit]:
         best: dict[Key, Fit] = {}
         outcomes = batching.run(tasks, searches)
-        for index, outcome in tqdm(
-            outcomes, total=len(tasks), unit="fit", disable=None if progress is None else not progress
-        ):
+        for index, outcome in _shown(outcomes, len(tasks), progress):
             try:
                 key, result = keys[index], conclude(tasks[index], searches[index], outcome, self.settings)
             except ValueError as error:

@@ -11,6 +11,7 @@ from vbjax.core import runs
 from vbjax.core.arrays import Floats, frozen
 from vbjax.core.data import Data
 from vbjax.core.errors import listed, require_known
+from vbjax.core.latent import LatentModel
 from vbjax.dcm import tasks
 from vbjax.dcm.priors import noise_prior
 from vbjax.dcm.recording import SOURCE
@@ -56,6 +57,10 @@ def simulate(
             as a reward. `evolve` sees those, and they are returned with the data.
         replay: states that no input depends on the choices, so that the inputs can be used again without feedback.
     """
+    if isinstance(model, LatentModel):
+        if replay or any(option is not None for option in (precision, state_precision, snr, feedback)):
+            raise TypeError("GFA and mDLAG take only a seed; their noise is the parameter 'noise_sd'.")
+        return model.simulate(parameters, data, seed)
     if is_dcm(model):
         if feedback is not None or state_precision is not None:
             raise ValueError("A DCM takes neither feedback nor a state precision.")

@@ -1,0 +1,1 @@
+"""Delayed latents across multiple groups (mDLAG)."""
