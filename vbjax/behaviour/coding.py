@@ -27,7 +27,7 @@ class Choices:
         distinct, position = np.unique(values[is_seen], return_inverse=True)
         if not len(distinct):
             return data
-        found = [_plain(words[int(value)] if words else value) for value in distinct]
+        found = [plain(words[int(value)] if words else value) for value in distinct]
         options = self._options(list(dict.fromkeys(found)))
         indices = np.full(values.shape, np.nan)
         indices[is_seen] = np.array([options.index(value) for value in found])[position]
@@ -41,7 +41,7 @@ class Choices:
     def _options(self, found: list[Any]) -> list[Any]:
         count = len(self.meanings)
         if self.options is not None:
-            options = list(map(_plain, self.options))
+            options = list(map(plain, self.options))
             require_unique(options, "option")
             if len(options) != count or not set(found) <= set(options):
                 raise ValueError(
@@ -84,7 +84,7 @@ class TimedChoices(Choices):
         return data.replace(observations=others | {"response": frozen(response)}, inputs=inputs)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """1, 1.0 and "1" are one code, and so are "Left" and "left"."""
     try:
         number = float(value)

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vbjax.behaviour.coding import plain
 from vbjax.core.data import Data
 from vbjax.core.errors import listed, require_known, require_unique
 from vbjax.core.model import Model
+from vbjax.core.names import find_name, folded
 from vbjax.inference.user.design import signature
 from vbjax.inference.user.functions import freeze
 
@@ -29,6 +31,7 @@ def prepare(
     visit: str | None = None,
     run: str | None = None,
     columns: Mapping[str, str | Sequence[str]] | None = None,
+    missed: Sequence[Any] = (),
 ) -> dict[Hashable, Data]:
     """Data by subject, or by (subject, visit). Choices are mapped once for the whole table.
 
@@ -38,6 +41,7 @@ def prepare(
     Args:
         subject, visit, run: the columns that hold these. States restart in each run.
         columns: by source or input, the column to use, or several to add up.
+        missed: the codes in `choice` that mark a missed trial.
     """
     models = list(models) if isinstance(models, Sequence) else [models]
     if not models or not all(isinstance(model, Model) for model in models):
@@ -45,7 +49,13 @@ def prepare(
     if not isinstance(table, pd.DataFrame):
         raise TypeError(f"The trials must be a pandas DataFrame; got {type(table).__name__}.")
     table = _with_names(table.dropna(how="all"), {**(columns or {}), **({"subject": subject} if subject else {})})
-    require_known(["subject", *filter(None, (visit, run))], list(table.columns), "column", "the table")
+    require_known(["subject"], list(table.columns), "column", "the table")
+    visit, run = (name and find_name(name, table.columns) for name in (visit, run))
+    if len(missed):
+        require_known(["choice"], list(table.columns), "column", "the table")
+        choices = table["choice"].astype(object)
+        table["choice"] = choices.mask(choices.map(plain, na_action="ignore").isin(list(map(plain, missed))))
+        table["choice"] = _as_numbers(table["choice"])
     people = ["subject", visit] if visit else ["subject"]
     learns, per_run = any(model.evolve for model in models), any(model.per_run for model in models)
     run = run or _run_column(table, people, learns, per_run)
@@ -125,9 +135,8 @@ def _as_data(table: pd.DataFrame, models: list[Model], asked_for: list[str]) -> 
         frozen = freeze(model, signature(data.inputs), {})
         read |= frozen.read_by_observe | frozen.read_by_evolve
     require_known(asked_for, sorted({*read, *sources, "subject", "trial"}), "source or input", "columns")
-    for name in read.intersection(unusable):
-        row = np.argmax(table[name].notna() & ~np.isfinite(pd.to_numeric(table[name].astype(str), errors="coerce")))
-        raise ValueError(f"Column {name!r} needs numbers, but has {table[name].iloc[row]!r} in row {table.index[row]}.")
+    for name in sorted(read.intersection(unusable)):
+        _needed(table[name])
     return data.replace(inputs={name: values for name, values in data.inputs.items() if name in read})
 
 
@@ -136,11 +145,10 @@ def _with_names(table: pd.DataFrame, columns: Mapping[str, str | Sequence[str]])
     require_unique(table.columns, "column")
     added = {}
     for name, given in columns.items():
-        parts = [given] if isinstance(given, str) else list(given)
-        require_known(parts, list(table.columns), "column", "the table")
-        added[name] = table[parts[0]] if len(parts) == 1 else table[parts].apply(pd.to_numeric).sum(axis=1, min_count=1)
+        parts = [find_name(part, table.columns) for part in ([given] if isinstance(given, str) else given)]
+        added[name] = table[parts[0]] if len(parts) == 1 else table[parts].apply(_needed).sum(axis=1, min_count=1)
     table = table.assign(**added)
-    table = table.assign(**{name.lower(): table[name] for name in table.columns if name.lower() not in table})
+    table = table.assign(**{folded(name): table[name] for name in table.columns if folded(name) not in table})
     for name, aliases in ALIASES.items():
         if name not in table and (found := next((alias for alias in aliases if alias in table), None)):
             table[name] = table[found]
@@ -161,7 +169,17 @@ def _trial_numbers(table: pd.DataFrame, keys: list[str]) -> Any:
             "numbers restart, name the column that says when, as run= or visit=."
         )
     numbers = _as_numbers(table["trial"])
-    return numbers.to_numpy() if pd.api.types.is_numeric_dtype(numbers) else np.zeros(len(table))
+    is_numbered = pd.to_numeric(numbers.astype(str), errors="coerce").notna().any()
+    return _needed(numbers).to_numpy() if is_numbered else np.zeros(len(table))
+
+
+def _needed(column: pd.Series) -> pd.Series:
+    """As finite numbers, with any gaps."""
+    numbers = column if column.dtype.kind in "iufb" else pd.to_numeric(column.astype(str), errors="coerce")
+    if (is_bad := column.notna() & ~np.isfinite(numbers)).any():
+        row, cell = next(iter(column[is_bad].items()))
+        raise ValueError(f"Column {column.name!r} needs numbers, but has {cell!r} in row {row}.")
+    return numbers
 
 
 def _as_numbers(column: pd.Series) -> pd.Series:

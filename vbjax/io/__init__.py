@@ -1,4 +1,4 @@
-"""Reading SPM's files, and saving results."""
+"""Reading tables, images and SPM's files, and saving results."""
 
 import lazy_loader
 

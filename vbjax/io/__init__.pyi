@@ -1,6 +1,17 @@
+from .bids import Sidecar as Sidecar
+from .bids import read_sidecar as read_sidecar
 from .collection import Collection as Collection
 from .collection import read_dcms as read_dcms
 from .collection import read_gcm as read_gcm
+from .events import read_events as read_events
+from .regions import Region as Region
+from .regions import read_regions as read_regions
+from .sequences import read_seq as read_seq
+from .series import read_confounds as read_confounds
+from .series import read_series as read_series
 from .spm_dcm import StoredDCM as StoredDCM
 from .spm_dcm import read_dcm as read_dcm
 from .spm_glm import read_spm as read_spm
+from .spm_onsets import read_onsets as read_onsets
+from .tables import read_table as read_table
+from .voxels import eigenvariate as eigenvariate

@@ -1,0 +1,81 @@
+"""Cells as numbers, whichever decimal mark the table uses."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+MISSING = frozenset({"", "n/a", "N/A", "#N/A", "NA", "NaN", "nan", "NAN"})
+TRUTH = {"true": "1", "false": "0"}
+OTHER_MARK = {".": ",", ",": "."}
+NUMBER = {
+    mark: re.compile(
+        rf"[-+\u2212]?(?:(?=[{mark}]?\d)(?:\d*|[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+)(?:[{mark}]\d*)?"
+        r"(?:[eE][-+]?\d+)?|[iI]nf(?:inity)?)"
+    )
+    for mark, other in OTHER_MARK.items()
+}
+WHOLE = re.compile(r"[-+]?\d{1,15}")
+LABEL = re.compile(r"0\d+|\d{16,}")  # digits that would not survive as a number
+
+
+def is_number(cell: str) -> bool:
+    return any(pattern.fullmatch(cell) for pattern in NUMBER.values())
+
+
+def marks_of(cells: Iterable[str]) -> list[str]:
+    """The decimal marks under which all are numbers."""
+    present = set(cells) - MISSING
+    return [mark for mark, pattern in NUMBER.items() if all(map(pattern.fullmatch, present))]
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    return cells.mask(cells.isin(MISSING))
+
+
+def typed(cells: pd.Series, decimal: str | None, usual_mark: Callable[[], str | None]) -> pd.Series:
+    """Numbers if every cell is one or is missing, and otherwise text.
+
+    Args:
+        usual_mark: asked when the column alone cannot tell a decimal mark from one between thousands.
+    """
+    codes, distinct = pd.factorize(cells.to_numpy())
+    present = [cell for cell in distinct if cell not in MISSING]
+    if all(cell.lower() in TRUTH for cell in present):
+        distinct = [TRUTH.get(cell.lower(), cell) for cell in distinct]
+        present = [cell for cell in distinct if cell not in MISSING]
+    marks = [mark for mark in marks_of(present) if decimal in (None, mark)]
+    if not marks or (all(map(str.isdigit, present)) and any(map(LABEL.fullmatch, present))):
+        return as_text(cells)
+    if len(present) == len(distinct) and all(map(WHOLE.fullmatch, present)):
+        return pd.Series(np.array(list(map(int, distinct)))[codes], cells.index)
+    mark: Any = marks[0]
+    if len(marks) > 1 and (marked := next((cell for cell in present if "," in cell or "." in cell), None)):
+        mark = usual_mark()
+        if mark is None or (mark == "" and "," in "".join(present)):
+            raise ValueError(
+                f"column {cells.name!r} has {marked!r} in row {cells.index[cells == marked][0]}, whose mark may be a "
+                'decimal mark or may set off thousands; give decimal="," or decimal=".".'
+            )
+        mark = mark or "."
+    plain = str.maketrans({OTHER_MARK[mark]: None, mark: ".", "\u2212": "-"})
+    values = np.array([np.nan if cell in MISSING else float(cell.translate(plain)) for cell in distinct])
+    return pd.Series(values[codes], cells.index)
+
+
+def as_numbers(column: pd.Series, *, gaps: bool = False) -> pd.Series:
+    """Finite numbers, or an error that names the first cell that is none."""
+    values = pd.to_numeric(column, errors="coerce").astype(float)
+    is_bad = ~np.isfinite(values) & (column.notna() | (not gaps))
+    if not is_bad.any():
+        return values
+    cells = column[is_bad]
+    words = cells[[isinstance(cell, str) and not is_number(cell) for cell in cells]]
+    row, cell = next(iter((words if len(words) else cells).items()))
+    if pd.isna(cell):
+        more = f" and {len(cells) - 1} more" * (len(cells) > 1)
+        raise ValueError(f"column {column.name!r} has no value in row {row}{more}.")
+    hint = " Its decimal marks disagree." if isinstance(cell, str) and not len(words) else ""
+    raise ValueError(f"column {column.name!r} needs finite numbers, but has {cell!r} in row {row}.{hint}")
