@@ -1,6 +1,7 @@
 """A Gaussian over named parameters: a prior or a posterior, in unconstrained space."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -35,6 +36,13 @@ class Layout:
         axes = self.axes.get(name) or [list(map(str, range(size))) for size in shape]
         places = (",".join(axis[at] for axis, at in zip(axes, index, strict=True)) for index in np.ndindex(shape))
         return [f"{name}[{place}]" if shape else name for place in places]
+
+    def matching(self, name: str) -> list[int]:
+        """The elements that a name ("B"), a label ("B[V5,V1,motion]") or a pattern ("B[*,*,motion]") picks out."""
+        if name in self.slices:
+            return list(range(len(self.labels))[self.slices[name]])
+        pattern = re.compile(re.escape(str(name)).replace(r"\*", ".*").replace(r",\ ", ", ?"))
+        return [element for element, label in enumerate(self.labels) if pattern.fullmatch(label)]
 
     def link(self, name: str) -> Link:
         return self.links.get(name, Link())

@@ -7,7 +7,10 @@ deoxyhaemoglobin are logarithms, and their dynamics are linearised about rest.
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+from vbjax.core.arrays import Floats
 
 DRIVE_SCALE = 1 / 16
 SELF_INHIBITION = 0.5  # Hz, when A's diagonal is zero
@@ -19,9 +22,10 @@ STIFFNESS = 0.32  # Grubb's exponent
 RESTING_EXTRACTION = 0.4
 
 RESTING_VOLUME = 4.0  # per cent
-FREQUENCY_OFFSET = 40.3  # Hz, at 1.5 T
-RELAXATION_SLOPE = 25.0  # Hz, at 1.5 T
-SPM_ECHO_TIME = 0.04  # s; SPM uses this whatever its file says
+SPM_ECHO_TIME, SPM_FIELD_STRENGTH = 0.04, 1.5  # s and T; SPM uses these whatever its file says
+# By field strength: the frequency offset at a vessel's surface and the slope of the intravascular relaxation rate, in
+# Hz, and the usual ratio of intravascular to extravascular signal.
+FIELDS = {1.5: (40.3, 25.0, 1.0), 3.0: (84.795, 110.0, 0.44), 7.0: (197.855, 325.0, 0.01)}
 
 
 def neural_rates(baseline: Array, change: Array) -> Array:
@@ -50,10 +54,16 @@ def haemodynamic_rates(states: Array, decay: Array, transit: Array) -> Array:
     return jnp.stack(jnp.broadcast_arrays(*rates))
 
 
-def bold(volume: Array, deoxyhaemoglobin: Array, epsilon: Array, echo_time: Array) -> Array:
-    """Per cent signal change. `epsilon` is the log ratio of intravascular to extravascular signal."""
-    ratio = jnp.exp(epsilon)
-    extravascular = 4.3 * FREQUENCY_OFFSET * RESTING_EXTRACTION * echo_time
-    intravascular = ratio * RELAXATION_SLOPE * RESTING_EXTRACTION * echo_time
+def scanner_constants(echo_time: float | None, field_strength: float | None) -> Floats:
+    """What `bold` needs to know of the scanner. None stands for SPM's value."""
+    offset, slope, ratio = FIELDS[field_strength or SPM_FIELD_STRENGTH]
+    exposure = RESTING_EXTRACTION * (echo_time or SPM_ECHO_TIME)
+    return np.array([4.3 * offset * exposure, slope * exposure, ratio])
+
+
+def bold(volume: Array, deoxyhaemoglobin: Array, epsilon: Array, scanner: Array) -> Array:
+    """Per cent signal change. `epsilon` scales the ratio of intravascular to extravascular signal, on a log scale."""
+    ratio = scanner[2] * jnp.exp(epsilon)
+    extravascular, intravascular = scanner[0], ratio * scanner[1]
     v, q = jnp.exp(volume), jnp.exp(deoxyhaemoglobin)
     return RESTING_VOLUME * (extravascular * (1 - q) + intravascular * (1 - q / v) + (1 - ratio) * (1 - v))

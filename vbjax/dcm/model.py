@@ -1,152 +1,210 @@
-"""The structure of a DCM: which connections exist, and under which priors."""
+"""The structure of a DCM: which connections exist, under which equations and priors."""
 
 import copy
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from vbjax.core.arrays import as_floats, frozen
 from vbjax.core.belief import Belief
-from vbjax.core.errors import require_known, require_unique
+from vbjax.core.errors import UnsupportedModelError, require_known, require_unique
 from vbjax.core.noise import Precision
+from vbjax.dcm import prior_changes, switches
+from vbjax.dcm.prior_changes import Change
+from vbjax.dcm.prior_sets import DEFAULT_PRIORS, PRIOR_SETS
+from vbjax.dcm.switches import ByName, Names, Switches, as_names
 
-PRIOR_SETS = ("estimated_noise", "spm")
 SPM_MODES = 8
-ARROW = re.compile(r"\s*(<->|->|<-)\s*")
+INTEGRATIONS = ("bilinear", "full", "spm")
+CHOICE, RESPONSE_TIME = "choice", "response_time"
+
+# How the user asks for each variant.
+OPTIONS = {
+    "spectral": "spectral=True",
+    "stochastic": "stochastic=True",
+    "two-state": "two_state=True",
+    "nonlinear": "gates (d)",
+    "full Balloon": 'integration="full"',
+    "behavioural": "choices or response_times",
+}
+INCOMPATIBLE = {
+    "spectral": ("stochastic", "two-state", "nonlinear", "full Balloon", "behavioural"),
+    "stochastic": ("nonlinear", "full Balloon", "behavioural"),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class DCM:
-    """The one-state bilinear DCM for task fMRI: dz/dt = (A + sum_k u_k B_k) z + C u / 16.
+    """A DCM for fMRI. By default it is the one-state bilinear model, dz/dt = (A + sum_k u_k B_k) z + C u / 16.
 
     Args:
         regions: their names, which are looked up in the data. Each has a self-connection.
         connections: such as "V1 -> V5" or "V1 <-> V5".
         drives: by input, the regions that it drives.
         modulations: by input, the connections that it changes. "V1 -> V1" is a self-connection.
-        inputs: the order of the inputs in B and C; by default, as they first appear in `drives` and `modulations`.
-        priors: "estimated_noise", or "spm" for SPM's model exactly.
+        inputs: the order of the inputs in B and C; by default, as they first appear in the other arguments.
+        gates: by region, the connections that its activity changes. This is nonlinear DCM.
+        choices, response_times: by name in the data, the regions and inputs that inform it. This is behavioural DCM.
+        two_state: gives each region an excitatory and an inhibitory population.
+        stochastic: lets neural activity fluctuate at random.
+        spectral: fits cross-spectra, as for resting state.
+        integration: "bilinear" linearises the haemodynamics, as SPM does, and "full" integrates the Balloon model.
+            "spm" differs from "bilinear" only with gates, and is the default there under SPM's priors.
+        priors: "estimated_noise", or "spm" for SPM's model exactly. `with_priors` changes single ones.
         modes: in a network with more regions than this, the prior on A is confined to this many of the data's leading
             modes, as in SPM. None lifts the limit.
     """
 
-    regions: tuple[str, ...] | None  # None: those of the data, by position
-    inputs: tuple[str, ...] | None
-    a: NDArray[np.bool_]  # [target, source]
-    b: NDArray[np.bool_]  # [target, source, input]
-    c: NDArray[np.bool_]  # [target, input]
-    priors: str = "estimated_noise"
+    regions: Names | None  # None: those of the data, by position
+    inputs: Names | None
+    a: Switches  # [target, source]
+    b: Switches  # [target, source, input]
+    c: Switches  # [target, input]
+    d: Switches | None = None  # [target, source, gating region]
+    responses: tuple[tuple[str, str, Names], ...] = ()  # each one's name, its kind, and what informs it
+    two_state: bool = False
+    stochastic: bool = False
+    spectral: bool = False
+    integration: str = "bilinear"
+    priors: str = DEFAULT_PRIORS
+    prior_changes: tuple[Change, ...] = ()
     modes: int | None = SPM_MODES
     # What an SPM file, or a group prior, may add.
     stored_prior: Belief | None = None
     stored_noise_prior: tuple[Precision, ...] | None = None
-    stochastic: bool = False
 
     def __init__(
         self,
         regions: Sequence[str],
         connections: Sequence[str] = (),
-        drives: Mapping[str, Sequence[str]] | None = None,
-        modulations: Mapping[str, Sequence[str]] | None = None,
+        drives: ByName | None = None,
+        modulations: ByName | None = None,
         *,
         inputs: Sequence[str] | None = None,
-        priors: str = "estimated_noise",
+        gates: ByName | None = None,
+        choices: ByName | None = None,
+        response_times: ByName | None = None,
+        two_state: bool = False,
+        stochastic: bool = False,
+        spectral: bool = False,
+        integration: str | None = None,
+        priors: str = DEFAULT_PRIORS,
         modes: int | None = SPM_MODES,
     ) -> None:
-        drives, modulations = ({str(name): own for name, own in (part or {}).items()} for part in (drives, modulations))
-        regions = _names(regions)
+        regions, gates = as_names(regions), switches.by_name(gates, "gates")
+        drives, modulations = switches.by_name(drives, "drives"), switches.by_name(modulations, "modulations")
         mentioned = tuple(dict.fromkeys([*drives, *modulations]))
-        inputs = mentioned if inputs is None else _names(inputs)
+        inputs = mentioned if inputs is None else as_names(inputs)
         require_known(mentioned, inputs, "input", "drives and modulations")
-        a = np.eye(len(regions), dtype=bool)
-        b, c = np.zeros((*a.shape, len(inputs)), bool), np.zeros((len(a), len(inputs)), bool)
-        for target, source in _pairs(connections, regions):
-            a[target, source] = True
-        for name, driven in drives.items():
-            require_known(_names(driven), regions, "region", f"the drives of {name!r}")
-            c[[regions.index(region) for region in _names(driven)], inputs.index(name)] = True
-        for name, changed in modulations.items():
-            for target, source in _pairs(changed, regions):
-                if not a[target, source]:
-                    arrow = f"{regions[source]} -> {regions[target]}"
-                    raise ValueError(f"{name!r} modulates {arrow!r}, which is not among the connections.")
-                b[target, source, inputs.index(name)] = True
-        if not c.any():
+        require_known(gates, regions, "region", "gates")
+        a = switches.connected(connections, regions)
+        b = switches.changed(modulations, inputs, a, regions, "modulates")
+        c = switches.members(drives, inputs, regions, "region", "drives").T
+        d = switches.changed(gates, regions, a, regions, "gates") if any(gates.values()) else None
+        if not (c.any() or stochastic or spectral):
             raise ValueError(
-                "No input drives any region, so the model predicts nothing; give drives={input: [region]}."
+                "No input drives any region, so the model predicts nothing; give drives={input: [region]}, or for "
+                "resting state spectral=True."
             )
-        self._set(regions=regions, inputs=inputs, a=frozen(a), b=frozen(b), c=frozen(c), priors=priors, modes=modes)
+        variant = _variant(choices, response_times, two_state, stochastic, spectral, integration, priors)
+        self._set(regions=regions, inputs=inputs, a=a, b=b, c=c, d=d, modes=modes, **variant)
 
     @classmethod
     def from_matrices(
         cls,
         a: Any,
-        b: Any,
-        c: Any,
+        b: Any = None,
+        c: Any = None,
+        d: Any = None,
         *,
         regions: Sequence[str] | None = None,
         inputs: Sequence[str] | None = None,
-        priors: str = "estimated_noise",
+        choices: ByName | None = None,
+        response_times: ByName | None = None,
+        two_state: bool = False,
+        stochastic: bool = False,
+        spectral: bool = False,
+        integration: str | None = None,
+        priors: str = DEFAULT_PRIORS,
         modes: int | None = SPM_MODES,
     ) -> "DCM":
-        """From SPM's 0/1 matrices a[target, source], b[target, source, input] (or None) and c[target, input].
+        """From SPM's 0/1 matrices a[target, source], b[target, source, input], c[target, input] and d[target, source,
+        gating region]. All but a may be None.
 
         Without names, regions and inputs are those of the data, in order. As in SPM, a zero on a's diagonal fixes that
         self-connection at -0.5 Hz.
         """
-        a, c = as_floats(a, "a"), as_floats(c, "c")
-        if a.ndim != 2 or a.shape[0] != a.shape[1]:
-            raise ValueError(f"a has shape {a.shape}; expected (regions, regions).")
-        c = c[:, None] if c.ndim == 1 else c
-        if c.ndim != 2 or len(c) != len(a):
-            raise ValueError(f"c has shape {c.shape}; expected ({len(a)}, inputs).")
-        expected = (*a.shape, c.shape[1])
-        b = np.zeros(expected) if b is None else np.atleast_3d(as_floats(b, "b"))
-        if b.shape != expected:
-            raise ValueError(f"b has shape {b.shape}; expected {expected}, as [target, source, input].")
-        switches = {"a": a, "b": b, "c": c}
-        for name, values in switches.items():
-            if not np.isin(values, (0, 1)).all():
-                raise ValueError(f"{name} must hold only 0 and 1; it holds {np.setdiff1d(values, (0, 1))[:3]}.")
-        names = {
-            key: None if given is None else _names(given) for key, given in (("regions", regions), ("inputs", inputs))
-        }
         model = cls.__new__(cls)
         model._set(
-            priors=priors, modes=modes, **names, **{name: frozen(values > 0) for name, values in switches.items()}
+            regions=None if regions is None else as_names(regions),
+            inputs=() if b is None and c is None and inputs is None else None if inputs is None else as_names(inputs),
+            modes=modes,
+            **switches.from_matrices(a, b, c, d),
+            **_variant(choices, response_times, two_state, stochastic, spectral, integration, priors),
         )
         return model
 
-    def with_priors(self, priors: str) -> "DCM":
-        """The same model under the other prior set. The sets differ in the noise alone."""
-        return self.replace(priors=priors)
+    def with_priors(self, priors: str | Mapping[str, Any] | None = None, changes: Mapping[str, Any] | None = None) -> "DCM":
+        """The same model under another prior set, or with single priors changed, or both.
+
+        Args:
+            priors: the name of a set. Earlier changes stay in force.
+            changes: by class ("self_connections"), parameter ("B"), label ("A[V5,V1]") or pattern ("B[*,*,motion]"):
+                a `vb.Normal`, a mapping with "mean" and "sd" or "variance", or a number, which fixes it.
+        """
+        if isinstance(priors, Mapping) and changes is None:
+            priors, changes = None, priors
+        added = prior_changes.parse({} if changes is None else changes)
+        model = self.replace(priors=self.priors if priors is None else priors, prior_changes=self.prior_changes + added)
+        if added and model.regions is not None and model.inputs is not None:
+            from vbjax.dcm.priors import parameter_prior
+
+            parameter_prior(model)  # refuse an unknown name where it is written
+        return model
 
     def replace(self, **changes: Any) -> "DCM":
         require_known(changes, self.__dataclass_fields__, "field", "DCM.replace")
+        if changes.get("stored_prior") is not None:  # a whole new prior overrules earlier changes to the parameters'
+            changes.setdefault("prior_changes", tuple(filter(prior_changes.is_of_noise, self.prior_changes)))
         changed = copy.copy(self)
         changed._set(**changes)
         return changed
 
     def _set(self, **fields: Any) -> None:
         self.__dict__.update(fields)
-        require_known([self.priors], PRIOR_SETS, "prior set", "priors")
+        require_known([str(self.priors)], PRIOR_SETS, "prior set", "priors")
+        require_known([self.integration], INTEGRATIONS, "scheme", "integration")
+        if self.integration == "spm" and self.d is None:
+            self.__dict__["integration"] = "bilinear"
         if self.modes is not None and self.modes < 1:
             raise ValueError(f"modes must be at least 1, or None; got {self.modes}.")
         for kind, names, count in ("region", self.regions, len(self.c)), ("input", self.inputs, self.c.shape[1]):
             require_unique(names or (), kind)
             if names is not None and len(names) != count:
                 raise ValueError(f"The matrices have {count} {kind}s, but {len(names)} are named: {list(names)}.")
+        require_unique(["bold", *self.response_names], "response")
+        for name, _, informants in self.responses if self.regions and self.inputs else ():
+            require_known(informants, [*self.names[0], *self.names[1]], "region or input", f"the response {name!r}")
+        for first in self.variants:
+            if clash := [OPTIONS[other] for other in INCOMPATIBLE.get(first, ()) if other in self.variants]:
+                raise UnsupportedModelError(f"{OPTIONS[first]} cannot be combined with {', or with '.join(clash)}.")
 
     @property
-    def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def variants(self) -> Names:
+        """How the equations differ from the one-state bilinear model's."""
+        chosen = self.spectral, self.stochastic, self.two_state, self.d is not None, self.integration == "full"
+        return tuple(name for name, is_on in zip(OPTIONS, (*chosen, self.responses), strict=True) if is_on)
+
+    @property
+    def names(self) -> tuple[Names, Names]:
         """The regions and the inputs, numbered if they have no names."""
         regions = self.regions or tuple(f"region {index}" for index in range(len(self.c)))
         return regions, self.inputs or tuple(f"input {index}" for index in range(self.c.shape[1]))
+
+    @property
+    def response_names(self) -> Names:
+        return tuple(name for name, _, _ in self.responses)
 
     @property
     def is_confined_to_modes(self) -> bool:
@@ -159,6 +217,7 @@ class DCM:
             notes.append("its own parameter priors")
         if self.stored_noise_prior is not None and self.priors == "spm":
             notes.append("its own noise prior")
+        notes += map(prior_changes.describe, self.prior_changes)
         if self.is_confined_to_modes:
             notes.append(f"A confined to {self.modes} modes")
         return f"{self.priors} ({'; '.join(notes)})" if notes else self.priors
@@ -166,34 +225,39 @@ class DCM:
     def __repr__(self) -> str:
         regions, inputs = self.names
 
-        def arrows(switches: NDArray[np.bool_]) -> str:
-            return ", ".join(f"{regions[source]} -> {regions[target]}" for source, target in np.argwhere(switches.T))
+        def arrows(chosen: Switches) -> str:
+            return ", ".join(f"{regions[source]} -> {regions[target]}" for source, target in np.argwhere(chosen.T))
 
-        lines = [
-            f"{'Stochastic ' if self.stochastic else ''}DCM of {', '.join(regions)}; priors: {self.prior_description}"
-        ]
+        kind = ", ".join(self.variants + ("integrated as in SPM",) * (self.integration == "spm"))
+        lines = [f"DCM{f' ({kind})' * bool(kind)} of {', '.join(regions)}; priors: {self.prior_description}"]
         lines.append(f"  connections: {arrows(self.a & ~np.eye(len(regions), dtype=bool)) or 'none'}")
         for index, name in enumerate(inputs):
             if self.c[:, index].any():
                 lines.append(f"  {name} drives {', '.join(np.compress(self.c[:, index], regions))}")
             if self.b[..., index].any():
                 lines.append(f"  {name} modulates {arrows(self.b[..., index])}")
+        for index, name in enumerate(regions):
+            if self.d is not None and self.d[..., index].any():
+                lines.append(f"  {name} gates {arrows(self.d[..., index])}")
+        lines += [f"  {name} is informed by {', '.join(own) or 'nothing'}" for name, _, own in self.responses]
         return "\n".join(lines)
 
 
-def _names(names: Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(map(str, names))
-
-
-def _pairs(connections: Sequence[str], regions: tuple[str, ...]) -> Iterator[tuple[int, int]]:
-    """The (target, source) of each arrow. Arrows may be chained, as in "A -> B -> C"."""
-    for text in _names(connections):
-        parts = ARROW.split(text.strip())
-        if len(parts) == 1:
-            raise ValueError(f"Cannot read the connection {text!r}; write 'source -> target' or 'one <-> other'.")
-        require_known(parts[::2], regions, "region", repr(text))
-        for (left, right), arrow in zip(pairwise(map(regions.index, parts[::2])), parts[1::2], strict=True):
-            if arrow.endswith(">"):
-                yield right, left
-            if arrow.startswith("<"):
-                yield left, right
+def _variant(
+    choices: ByName | None,
+    response_times: ByName | None,
+    two_state: bool,
+    stochastic: bool,
+    spectral: bool,
+    integration: str | None,
+    priors: str,
+) -> dict[str, Any]:
+    by_kind = {CHOICE: switches.by_name(choices, "choices"), RESPONSE_TIME: switches.by_name(response_times, "response_times")}
+    return {
+        "responses": tuple((name, kind, own) for kind, named in by_kind.items() for name, own in named.items()),
+        "two_state": bool(two_state),
+        "stochastic": bool(stochastic),
+        "spectral": bool(spectral),
+        "integration": integration or ("spm" if priors == "spm" else "bilinear"),
+        "priors": priors,
+    }

@@ -28,7 +28,7 @@ class Design(NamedTuple):
     steps: Any
     readings: Any
     bin_width: Any
-    echo_time: Any
+    scanner: Any
 
     @classmethod
     def of(cls, recording: Recording) -> "Design":
@@ -40,7 +40,7 @@ class Design(NamedTuple):
             steps=pad(steps, (padded_size(len(steps) + 1),)),  # the last reading comes before one more step
             readings=pad(readings, (len(readings), padded_size(readings.shape[1]))),
             bin_width=np.asarray(recording.bin_width),
-            echo_time=np.asarray(recording.echo_time or equations.SPM_ECHO_TIME),
+            scanner=recording.scanner,
         )
 
 
@@ -91,7 +91,7 @@ class Predictor(NamedTuple):
         )
 
         at = volume[..., 0], deoxyhaemoglobin[..., 0], jnp.broadcast_to(epsilon[:, None], design.readings.shape)
-        prediction, pull_back = jax.vjp(partial(equations.bold, echo_time=design.echo_time), *at)
+        prediction, pull_back = jax.vjp(partial(equations.bold, scanner=design.scanner), *at)
         by_volume, by_deoxyhaemoglobin, by_epsilon = (
             slope[..., None] for slope in pull_back(jnp.ones_like(prediction))
         )

@@ -1,46 +1,69 @@
-"""The two prior sets. Both have SPM's priors on the parameters; they differ in the noise."""
+"""A model's priors: its set's or its file's, with any changes made by name."""
 
 from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 
 from vbjax.core.arrays import Shape
 from vbjax.core.belief import Belief, Layout
 from vbjax.core.noise import Precision
+from vbjax.dcm import prior_sets, switches
 from vbjax.dcm.model import DCM
+from vbjax.dcm.prior_changes import changed_parameters
+from vbjax.dcm.prior_sets import PRIOR_SETS
+from vbjax.dcm.prior_sets import SPM_NOISE as SPM_NOISE
 from vbjax.dcm.recording import Recording
 
-CONNECTION_MEAN, CONNECTION_VARIANCE = 1 / 128, 1 / 64
-HAEMODYNAMIC_VARIANCE = 1 / 256
-SPM_NOISE = Precision("log_normal", (6.0, 1 / 128))
 
-
-def layout(regions: Sequence[str], inputs: Sequence[str], decay_by_region: bool = False) -> Layout:
-    """Releases of SPM before SPM12's later updates give each region its own decay."""
-    by_region, by_input = tuple(regions), tuple(inputs)
+def layout(
+    regions: Sequence[str],
+    inputs: Sequence[str],
+    decay_by_region: bool = False,
+    gated: bool = False,
+    responses: Sequence[str] = (),
+) -> Layout:
+    """In SPM's order. Releases of SPM before SPM12's later updates give each region its own decay."""
+    by_region, by_input, by_response = tuple(regions), tuple(inputs), tuple(responses)
     axes: dict[str, tuple[tuple[str, ...], ...]] = {
         "A": (by_region, by_region),
         "B": (by_region, by_region, by_input),
         "C": (by_region, by_input),
-        "transit": (by_region,),
-        "decay": (by_region,) if decay_by_region else (),
-        "epsilon": (),
     }
+    if gated:
+        axes["D"] = (by_region, by_region, by_region)
+    axes |= {"transit": (by_region,), "decay": (by_region,) if decay_by_region else (), "epsilon": ()}
+    if responses:
+        axes |= {"readout": (by_response, by_region + by_input), "bias": (by_response,), "leak": (by_response,)}
     shapes: dict[str, Shape] = {name: tuple(map(len, names)) for name, names in axes.items()}
     return Layout(shapes, axes=axes)
 
 
 def parameter_prior(model: DCM) -> Belief:
     """For a model whose regions and inputs are named."""
-    if model.stored_prior is not None:
-        return model.stored_prior
-    names = layout(*model.names)
-    means = dict.fromkeys(names.shapes, 0.0) | {"A": model.a * CONNECTION_MEAN}
-    variances = dict.fromkeys(names.shapes, HAEMODYNAMIC_VARIANCE) | {
-        "A": model.a * CONNECTION_VARIANCE,
-        "B": model.b,
-        "C": model.c,
-    }
+    prior = model.stored_prior
+    if prior is None:
+        prior = import_module("vbjax.dcm.spectral.priors").default_prior(model) if model.spectral else default_prior(model)
+    return changed_parameters(prior, model.prior_changes)
+
+
+def default_prior(model: DCM) -> Belief:
+    """Of the connections, the haemodynamics and the responses."""
+    regions, inputs = model.names
+    names = layout(regions, inputs, gated=model.d is not None, responses=model.response_names)
+    means: dict[str, Any] = dict.fromkeys(names.shapes, 0.0)
+    variances: dict[str, Any] = dict.fromkeys(names.shapes, prior_sets.HAEMODYNAMIC_VARIANCE)
+    for name, (mean, variance) in (prior_sets.TWO_STATE if model.two_state else prior_sets.ONE_STATE).items():
+        if (is_on := getattr(model, name.lower())) is not None:
+            means[name], variances[name] = is_on * mean, is_on * variance
+    if model.two_state:
+        means["A"] = np.where(model.a, means["A"], prior_sets.ABSENT_LOG_CONNECTION)
+    if model.responses:
+        informants = {name: own for name, _, own in model.responses}
+        is_on = switches.members(informants, model.response_names, regions + inputs, "region or input", "informants")
+        variances["readout"] = is_on * [[prior_sets.READOUT_VARIANCES[kind]] for _, kind, _ in model.responses]
+        variances |= {"bias": prior_sets.BIAS_VARIANCE, "leak": prior_sets.LEAK_VARIANCE}
     return Belief.from_full(names, names.join(means), names.join(variances))
 
 
@@ -53,8 +76,9 @@ def confined_to_modes(prior: Belief, recording: Recording, modes: int) -> Belief
 
 
 def noise_prior(priors: str, stored: tuple[Precision, ...] | None, recording: Recording) -> dict[str, Precision]:
-    if priors == "spm":
-        precisions = stored or (SPM_NOISE,) * len(recording.regions)
+    """By region, before any changes by name."""
+    if (fixed := PRIOR_SETS[priors].noise) is not None:
+        precisions = stored or (fixed,) * len(recording.regions)
     else:
         precisions = tuple(map(Precision.from_scale, np.nanvar(recording.adjusted_bold, axis=0)))
     return dict(zip(recording.regions, precisions, strict=True))

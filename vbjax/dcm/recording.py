@@ -9,13 +9,13 @@ import numpy as np
 
 from vbjax.core.arrays import Floats, Integers, as_floats, frozen
 from vbjax.core.data import Data
-from vbjax.core.errors import require_known, require_unique
-from vbjax.dcm.equations import SPM_ECHO_TIME
+from vbjax.core.errors import listed, require_known, require_unique
+from vbjax.dcm.equations import FIELDS, SPM_ECHO_TIME, SPM_FIELD_STRENGTH, scanner_constants
 
 SOURCE = "bold"
 LARGEST_RANGE = 4.0  # per cent signal change
 LONGEST_TR, LONGEST_ECHO_TIME = 30.0, 0.2  # s; anything longer is in milliseconds
-LENGTH_MISMATCH = 0.1
+LENGTH_MISMATCH, FIELD_MISMATCH = 0.1, 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -34,6 +34,7 @@ class Recording(Data):
     scale: float = 1.0
     centred_inputs: bool = False
     echo_time: float | None = None  # None stands for SPM's constant
+    field_strength: float | None = None  # likewise
 
     @classmethod
     def build(
@@ -48,21 +49,23 @@ class Recording(Data):
         confounds: Floats,
         centre_inputs: bool,
         echo_time: float | None = None,
+        field_strength: float | None = None,
         scale: float = 1.0,
         rescale: bool = True,
     ) -> "Recording":
         """Check the parts, centre each series, and shrink all alike if their joint range passes 4, as SPM does."""
         require_unique(regions, "region")
         check_timing(tr, echo_time)
-        for what, values, names in ("Region", bold, regions), ("Input", np.column_stack(list(inputs.values())), inputs):
+        columns = np.column_stack([*inputs.values()] or [np.zeros((0, 0))])
+        for what, values, names in ("Region", bold, regions), ("Input", columns, inputs):
             if len(bad := np.argwhere(np.isinf(values) if what == "Region" else ~np.isfinite(values))):
                 raise ValueError(f"{what} {list(names)[bad[0, 1]]!r} is not finite in row {bad[0, 0]}.")
         if len(confounds) != len(bold):
             raise ValueError(f"The confounds have {len(confounds)} rows, but there are {len(bold)} scans.")
         if len(bad := np.argwhere(~np.isfinite(confounds))):
             raise ValueError(f"Confound {bad[0, 1]} is not finite in row {bad[0, 0]}.")
-        duration, covered = len(bold) * tr, len(next(iter(inputs.values()))) * bin_width
-        if not abs(covered - duration) <= LENGTH_MISMATCH * duration:
+        duration, covered = len(bold) * tr, len(columns) * bin_width
+        if inputs and not abs(covered - duration) <= LENGTH_MISMATCH * duration:
             raise ValueError(f"The inputs cover {covered:g} s, but {len(bold)} scans of {tr:g} s take {duration:g} s.")
         delays = as_floats(delays, "The slice times").ravel()
         if delays.size not in (1, len(regions)) or not ((delays >= 0) & (delays <= tr + bin_width / 4)).all():
@@ -83,6 +86,7 @@ class Recording(Data):
             scale=scale * shrinkage,
             centred_inputs=centre_inputs,
             echo_time=None if echo_time is None else float(echo_time),
+            field_strength=None if field_strength is None else _nominal_field(field_strength),
         )
 
     @property
@@ -94,12 +98,17 @@ class Recording(Data):
 
     @property
     def input_matrix(self) -> Floats:
-        return np.column_stack(list(self.inputs.values()))
+        """(bins, inputs)"""
+        return np.column_stack([*self.inputs.values()] or [np.zeros((self.steps * round(self.tr / self.bin_width), 0))])
+
+    @property
+    def scanner(self) -> Floats:
+        return scanner_constants(self.echo_time, self.field_strength)
 
     @property
     def reading_bins(self) -> Integers:
         """(regions, scans): how many bins pass before each sample, by SPM's convention."""
-        bins = len(next(iter(self.inputs.values())))
+        bins = len(self.input_matrix)
         offsets = np.maximum(np.floor(self.delays / self.bin_width + 0.5).astype(int), 1) - 1
         return np.minimum(offsets[:, None] - (-np.arange(self.steps) * bins // self.steps), bins)
 
@@ -158,16 +167,24 @@ class Recording(Data):
             f"Recording: {self.steps} scans of {len(self.regions)} regions, TR {self.tr:g} s\n"
             f"  series:     multiplied by {self.scale:.4g}; {np.isnan(self.bold).sum()} values missing\n"
             f"  sampled at: {sampled} into each scan\n"
-            f"  inputs:     {', '.join(self.inputs)}; {'centred' if self.centred_inputs else 'not centred'}; "
+            f"  inputs:     {', '.join(self.inputs) or 'none'}; {'centred' if self.centred_inputs else 'not centred'}; "
             f"bins of {self.bin_width:g} s\n"
             "  onsets:     seconds from the start of the first scan\n"
             f"  confounds:  {self.confounds.shape[1]}\n"
-            f"  BOLD model: constants for 1.5 T, echo time {echo}"
+            f"  BOLD model: constants for {self.field_strength or SPM_FIELD_STRENGTH:g} T, echo time {echo}"
         )
 
 
 def _shrinkage(centred: Floats) -> float:
     return LARGEST_RANGE / max(float(np.nanmax(centred) - np.nanmin(centred)), LARGEST_RANGE)
+
+
+def _nominal_field(tesla: float) -> float:
+    """A scanner sold as 3 T may report 2.89."""
+    for nominal in FIELDS:
+        if abs(tesla - nominal) < FIELD_MISMATCH * nominal:
+            return nominal
+    raise ValueError(f"The BOLD model has constants for a field strength of {listed(FIELDS)} tesla; got {tesla:g}.")
 
 
 def check_timing(tr: float, echo_time: float | None) -> None:

@@ -1,8 +1,11 @@
 """A model space: every combination of the levels of named factors."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from itertools import product
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from vbjax.core.errors import require_known, require_unique
 from vbjax.dcm.model import DCM
@@ -96,7 +99,7 @@ def _require_distinct(models: Mapping[str, Any]) -> None:
     seen: dict[Hashable, str] = {}
     for label, model in models.items():
         if isinstance(model, DCM):
-            switches = model.a.tobytes(), model.b.tobytes(), model.c.tobytes()
-            identity = switches, model.names, model.priors, model.modes, model.stored_prior, model.stored_noise_prior
+            values = (getattr(model, field.name) for field in fields(model))
+            identity = tuple(value.tobytes() if isinstance(value, np.ndarray) else value for value in values)
             if seen.setdefault(identity, label) != label:
                 raise ValueError(f"{seen[identity]!r} and {label!r} are the same model; return None for one.")

@@ -16,7 +16,7 @@ MOST_OVERLAPPING = 2
 
 
 def prepare(
-    bold: pd.DataFrame, tr: float, events: pd.DataFrame, confounds: pd.DataFrame | None = None, **options: Any
+    bold: pd.DataFrame, tr: float, events: pd.DataFrame | None = None, confounds: pd.DataFrame | None = None, **options: Any
 ) -> Recording:
     """One run's data. The series are centred, and shrunk together if their range passes 4, as in SPM.
 
@@ -24,9 +24,10 @@ def prepare(
         bold: one column per region and one row per scan. NaN marks a sample to leave out.
         tr: seconds between scans.
         events: `onset` and `duration` in seconds from the start of the first row of `bold`, and `trial_type`.
-            An optional `modulation` column gives each event's height.
-        confounds: one row per scan.
-        **options: `inputs`, `slice_times`, `centre`, `high_pass`, `constant` and `echo_time`; see `design`.
+            An optional `modulation` column gives each event's height. Leave it out for resting state.
+        confounds: one row per scan. A gap in the first row, as in a derivative from fMRIPrep, takes the column's mean.
+        **options: `inputs`, `slice_times`, `centre`, `high_pass`, `constant`, `echo_time` and
+            `field_strength`; see `design`.
     """
     series = _numbers(bold, "bold")
     recording = _recording(series, list(map(str, pd.DataFrame(bold).columns)), tr, events, confounds, **options)
@@ -38,7 +39,7 @@ def design(
     regions: Sequence[str],
     scans: int,
     tr: float,
-    events: pd.DataFrame,
+    events: pd.DataFrame | None = None,
     confounds: pd.DataFrame | None = None,
     **options: Any,
 ) -> Recording:
@@ -52,6 +53,7 @@ def design(
         high_pass: add cosine confounds that remove drifts slower than this many seconds (SPM's choice is 128).
         constant: add a constant confound, unless the confounds already span one.
         echo_time: in seconds. The default is the 0.04 that SPM always uses.
+        field_strength: 1.5, 3 or 7 tesla. The default is the 1.5 that SPM always uses.
     """
     return _recording(np.full((scans, len(regions)), np.nan), regions, tr, events, confounds, **options)
 
@@ -60,7 +62,7 @@ def _recording(
     series: Floats,
     regions: Sequence[str],
     tr: float,
-    events: pd.DataFrame,
+    events: pd.DataFrame | None,
     confounds: pd.DataFrame | None,
     *,
     inputs: Mapping[str, Any] | Sequence[str] | None = None,
@@ -69,18 +71,21 @@ def _recording(
     high_pass: float | None = None,
     constant: bool = True,
     echo_time: float | None = None,
+    field_strength: float | None = None,
     **unknown: Any,
 ) -> Recording:
     require_known(unknown, _recording.__kwdefaults__ or {}, "option", "vb.dcm.prepare or vb.dcm.design")
     check_timing(tr, echo_time)
     if series.size == 0:
         raise ValueError(f"bold needs a row per scan and a column per region, but has shape {series.shape}.")
+    if events is None and inputs is not None:
+        raise ValueError("inputs names trial types, but no events were given.")
     if isinstance(slice_times, Mapping | pd.Series):
         require_known(slice_times.keys(), regions, "region", "slice_times")
         slice_times = [slice_times.get(region, tr / 2) for region in regions]
     return Recording.build(
         series,
-        _inputs(events, inputs, len(series) * BINS_PER_SCAN, tr / BINS_PER_SCAN),
+        {} if events is None else _inputs(events, inputs, len(series) * BINS_PER_SCAN, tr / BINS_PER_SCAN),
         regions=regions,
         tr=tr,
         bin_width=tr / BINS_PER_SCAN,
@@ -88,6 +93,7 @@ def _recording(
         confounds=_confounds(confounds, len(series), tr, high_pass, constant),
         centre_inputs=centre,
         echo_time=echo_time,
+        field_strength=field_strength,
     )
 
 
@@ -104,7 +110,7 @@ def _numbers(table: Any, what: str, complete: bool = False) -> Floats:
 
 
 def _confounds(table: pd.DataFrame | None, scans: int, tr: float, high_pass: float | None, constant: bool) -> Floats:
-    columns = np.zeros((scans, 0)) if table is None else _numbers(table, "confounds", complete=True)
+    columns = np.zeros((scans, 0)) if table is None else _without_first_gaps(pd.DataFrame(table))
     if len(columns) != scans:
         raise ValueError(f"The confounds have {len(columns)} rows, but there are {scans} scans.")
     if high_pass is not None:
@@ -118,7 +124,16 @@ def _confounds(table: pd.DataFrame | None, scans: int, tr: float, high_pass: flo
     ones = np.ones(scans)
     if constant and np.abs(ones - columns @ np.linalg.lstsq(columns, ones)[0]).max() > 1e-9:
         columns = np.column_stack([ones, columns])
+    if columns.shape[1] >= scans and np.linalg.matrix_rank(columns) == scans:
+        raise ValueError(f"The {columns.shape[1]} confounds leave nothing of the {scans} scans; choose fewer of them.")
     return columns
+
+
+def _without_first_gaps(table: pd.DataFrame) -> Floats:
+    """A difference between scans has no value at the first."""
+    rest = _numbers(table[1:], "confounds", complete=True)
+    first = _numbers(table[:1], "confounds")
+    return np.concatenate([np.where(np.isnan(first), rest.sum(axis=0) / max(len(rest), 1), first), rest])
 
 
 def _inputs(
