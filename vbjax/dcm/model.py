@@ -15,7 +15,7 @@ from vbjax.dcm.prior_changes import Change
 from vbjax.dcm.prior_sets import DEFAULT_PRIORS, PRIOR_SETS
 from vbjax.dcm.switches import ByName, Names, Switches, as_names
 
-SPM_MODES = 8
+SPM_MODES, SPM_ORDER = 8, 8
 INTEGRATIONS = ("bilinear", "full", "spm")
 CHOICE, RESPONSE_TIME = "choice", "response_time"
 
@@ -49,6 +49,7 @@ class DCM:
         two_state: gives each region an excitatory and an inhibitory population.
         stochastic: lets neural activity fluctuate at random.
         spectral: fits cross-spectra, as for resting state.
+        order, frequencies: the order of the autoregression that gives those spectra, and their range in Hz.
         integration: "bilinear" linearises the haemodynamics, as SPM does, and "full" integrates the Balloon model.
             "spm" differs from "bilinear" only with gates, and is the default there under SPM's priors.
         priors: "estimated_noise", or "spm" for SPM's model exactly. `with_priors` changes single ones.
@@ -66,6 +67,8 @@ class DCM:
     two_state: bool = False
     stochastic: bool = False
     spectral: bool = False
+    order: int = SPM_ORDER
+    frequencies: tuple[float, float] | None = None
     integration: str = "bilinear"
     priors: str = DEFAULT_PRIORS
     prior_changes: tuple[Change, ...] = ()
@@ -83,14 +86,7 @@ class DCM:
         *,
         inputs: Sequence[str] | None = None,
         gates: ByName | None = None,
-        choices: ByName | None = None,
-        response_times: ByName | None = None,
-        two_state: bool = False,
-        stochastic: bool = False,
-        spectral: bool = False,
-        integration: str | None = None,
-        priors: str = DEFAULT_PRIORS,
-        modes: int | None = SPM_MODES,
+        **options: Any,
     ) -> None:
         regions, gates = as_names(regions), switches.by_name(gates, "gates")
         drives, modulations = switches.by_name(drives, "drives"), switches.by_name(modulations, "modulations")
@@ -102,13 +98,12 @@ class DCM:
         b = switches.changed(modulations, inputs, a, regions, "modulates")
         c = switches.members(drives, inputs, regions, "region", "drives").T
         d = switches.changed(gates, regions, a, regions, "gates") if any(gates.values()) else None
-        if not (c.any() or stochastic or spectral):
+        self._set(regions=regions, inputs=inputs, a=a, b=b, c=c, d=d, **_fields(**options))
+        if not (c.any() or self.stochastic or self.spectral):
             raise ValueError(
                 "No input drives any region, so the model predicts nothing; give drives={input: [region]}, or for "
                 "resting state spectral=True."
             )
-        variant = _variant(choices, response_times, two_state, stochastic, spectral, integration, priors)
-        self._set(regions=regions, inputs=inputs, a=a, b=b, c=c, d=d, modes=modes, **variant)
 
     @classmethod
     def from_matrices(
@@ -120,17 +115,10 @@ class DCM:
         *,
         regions: Sequence[str] | None = None,
         inputs: Sequence[str] | None = None,
-        choices: ByName | None = None,
-        response_times: ByName | None = None,
-        two_state: bool = False,
-        stochastic: bool = False,
-        spectral: bool = False,
-        integration: str | None = None,
-        priors: str = DEFAULT_PRIORS,
-        modes: int | None = SPM_MODES,
+        **options: Any,
     ) -> "DCM":
         """From SPM's 0/1 matrices a[target, source], b[target, source, input], c[target, input] and d[target, source,
-        gating region]. All but a may be None.
+        gating region]. All but a may be None. The options are the constructor's.
 
         Without names, regions and inputs are those of the data, in order. As in SPM, a zero on a's diagonal fixes that
         self-connection at -0.5 Hz.
@@ -139,13 +127,14 @@ class DCM:
         model._set(
             regions=None if regions is None else as_names(regions),
             inputs=() if b is None and c is None and inputs is None else None if inputs is None else as_names(inputs),
-            modes=modes,
             **switches.from_matrices(a, b, c, d),
-            **_variant(choices, response_times, two_state, stochastic, spectral, integration, priors),
+            **_fields(**options),
         )
         return model
 
-    def with_priors(self, priors: str | Mapping[str, Any] | None = None, changes: Mapping[str, Any] | None = None) -> "DCM":
+    def with_priors(
+        self, priors: str | Mapping[str, Any] | None = None, changes: Mapping[str, Any] | None = None
+    ) -> "DCM":
         """The same model under another prior set, or with single priors changed, or both.
 
         Args:
@@ -186,6 +175,8 @@ class DCM:
         require_unique(["bold", *self.response_names], "response")
         for name, _, informants in self.responses if self.regions and self.inputs else ():
             require_known(informants, [*self.names[0], *self.names[1]], "region or input", f"the response {name!r}")
+        if not self.spectral and (self.order, self.frequencies) != (SPM_ORDER, None):
+            raise ValueError("order and frequencies apply only with spectral=True.")
         for first in self.variants:
             if clash := [OPTIONS[other] for other in INCOMPATIBLE.get(first, ()) if other in self.variants]:
                 raise UnsupportedModelError(f"{OPTIONS[first]} cannot be combined with {', or with '.join(clash)}.")
@@ -243,21 +234,31 @@ class DCM:
         return "\n".join(lines)
 
 
-def _variant(
-    choices: ByName | None,
-    response_times: ByName | None,
-    two_state: bool,
-    stochastic: bool,
-    spectral: bool,
-    integration: str | None,
-    priors: str,
+def _fields(
+    *,
+    choices: ByName | None = None,
+    response_times: ByName | None = None,
+    two_state: bool = False,
+    stochastic: bool = False,
+    spectral: bool = False,
+    order: int = SPM_ORDER,
+    frequencies: tuple[float, float] | None = None,
+    integration: str | None = None,
+    priors: str = DEFAULT_PRIORS,
+    modes: int | None = SPM_MODES,
+    **unknown: Any,
 ) -> dict[str, Any]:
+    """From the options that both constructors take."""
+    require_known(unknown, _fields.__kwdefaults__ or {}, "option", "vb.dcm.DCM")
     by_kind = {CHOICE: switches.by_name(choices, "choices"), RESPONSE_TIME: switches.by_name(response_times, "response_times")}
     return {
         "responses": tuple((name, kind, own) for kind, named in by_kind.items() for name, own in named.items()),
         "two_state": bool(two_state),
         "stochastic": bool(stochastic),
         "spectral": bool(spectral),
+        "order": order,
+        "frequencies": None if frequencies is None else tuple(frequencies),
         "integration": integration or ("spm" if priors == "spm" else "bilinear"),
         "priors": priors,
+        "modes": modes,
     }

@@ -37,7 +37,12 @@ def _parse(name: str, given: Any) -> Change:
         given = {"mean": given.loc, "sd": given.scale}
     elif isinstance(given, Real):
         given = {"mean": given, "sd": 0}
-    if not isinstance(given, Mapping) or not given or {"sd", "variance"} <= given.keys() or any(map(np.ndim, given.values())):
+    if (
+        not isinstance(given, Mapping)
+        or not given
+        or {"sd", "variance"} <= given.keys()
+        or any(map(np.ndim, given.values()))
+    ):
         raise ValueError(f"The prior of {name!r} must be {FORMS}, of single numbers; got {given!r}.")
     require_known(given, ("mean", "sd", "variance"), "key", f"the prior of {name!r}")
     numbers = {key: float(value) for key, value in given.items()}

@@ -12,7 +12,7 @@ SPM_NOISE = Precision("log_normal", (6.0, 1 / 128))
 ONE_STATE = MappingProxyType({"A": (1 / 128, 1 / 64), "B": (0.0, 1.0), "C": (0.0, 1.0), "D": (0.0, 1.0)})
 TWO_STATE = MappingProxyType({"A": (0.0, 1 / 16), "B": (0.0, 1 / 4), "C": (0.0, 4.0), "D": (0.0, 1 / 4)})
 ABSENT_LOG_CONNECTION = -32.0  # two-state connections are logarithms
-HAEMODYNAMIC_VARIANCE = 1 / 256
+HAEMODYNAMIC_VARIANCE, SPECTRUM_VARIANCE = 1 / 256, 1 / 64
 READOUT_VARIANCES = MappingProxyType({"choice": 16.0, "response_time": 1.0})
 BIAS_VARIANCE, LEAK_VARIANCE = 4.0, 0.1
 

@@ -1,7 +1,6 @@
 """A model's priors: its set's or its file's, with any changes made by name."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,15 @@ from vbjax.dcm.prior_sets import PRIOR_SETS
 from vbjax.dcm.prior_sets import SPM_NOISE as SPM_NOISE
 from vbjax.dcm.recording import Recording
 
+POWER_LAW = ("amplitude", "exponent")
+
 
 def layout(
     regions: Sequence[str],
     inputs: Sequence[str],
     decay_by_region: bool = False,
     gated: bool = False,
+    spectral: bool = False,
     responses: Sequence[str] = (),
 ) -> Layout:
     """In SPM's order. Releases of SPM before SPM12's later updates give each region its own decay."""
@@ -34,6 +36,8 @@ def layout(
     if gated:
         axes["D"] = (by_region, by_region, by_region)
     axes |= {"transit": (by_region,), "decay": (by_region,) if decay_by_region else (), "epsilon": ()}
+    if spectral:
+        axes |= {"fluctuations": (POWER_LAW,), "shared_noise": (POWER_LAW,), "regional_noise": (by_region,)}
     if responses:
         axes |= {"readout": (by_response, by_region + by_input), "bias": (by_response,), "leak": (by_response,)}
     shapes: dict[str, Shape] = {name: tuple(map(len, names)) for name, names in axes.items()}
@@ -42,16 +46,12 @@ def layout(
 
 def parameter_prior(model: DCM) -> Belief:
     """For a model whose regions and inputs are named."""
-    prior = model.stored_prior
-    if prior is None:
-        prior = import_module("vbjax.dcm.spectral.priors").default_prior(model) if model.spectral else default_prior(model)
-    return changed_parameters(prior, model.prior_changes)
+    return changed_parameters(model.stored_prior or _default_prior(model), model.prior_changes)
 
 
-def default_prior(model: DCM) -> Belief:
-    """Of the connections, the haemodynamics and the responses."""
+def _default_prior(model: DCM) -> Belief:
     regions, inputs = model.names
-    names = layout(regions, inputs, gated=model.d is not None, responses=model.response_names)
+    names = layout(regions, inputs, gated=model.d is not None, spectral=model.spectral, responses=model.response_names)
     means: dict[str, Any] = dict.fromkeys(names.shapes, 0.0)
     variances: dict[str, Any] = dict.fromkeys(names.shapes, prior_sets.HAEMODYNAMIC_VARIANCE)
     for name, (mean, variance) in (prior_sets.TWO_STATE if model.two_state else prior_sets.ONE_STATE).items():
@@ -59,6 +59,8 @@ def default_prior(model: DCM) -> Belief:
             means[name], variances[name] = is_on * mean, is_on * variance
     if model.two_state:
         means["A"] = np.where(model.a, means["A"], prior_sets.ABSENT_LOG_CONNECTION)
+    if model.spectral:
+        variances |= dict.fromkeys(("fluctuations", "shared_noise", "regional_noise"), prior_sets.SPECTRUM_VARIANCE)
     if model.responses:
         informants = {name: own for name, _, own in model.responses}
         is_on = switches.members(informants, model.response_names, regions + inputs, "region or input", "informants")

@@ -85,7 +85,9 @@ def from_matrices(a: Any, b: Any, c: Any, d: Any) -> dict[str, Switches | None]:
     if d is not None and np.size(d):
         matrices["d"] = np.atleast_3d(as_floats(d, "d"))
         if matrices["d"].shape != (len(a),) * 3:
-            raise ValueError(f"d has shape {np.shape(d)}; expected {(len(a),) * 3}, as [target, source, gating region].")
+            raise ValueError(
+                f"d has shape {np.shape(d)}; expected {(len(a),) * 3}, as [target, source, gating region]."
+            )
     for name, values in matrices.items():
         if not np.isin(values, (0, 1)).all():
             raise ValueError(f"{name} must hold only 0 and 1; it holds {np.setdiff1d(values, (0, 1))[:3]}.")

@@ -16,7 +16,11 @@ MOST_OVERLAPPING = 2
 
 
 def prepare(
-    bold: pd.DataFrame, tr: float, events: pd.DataFrame | None = None, confounds: pd.DataFrame | None = None, **options: Any
+    bold: pd.DataFrame,
+    tr: float,
+    events: pd.DataFrame | None = None,
+    confounds: pd.DataFrame | None = None,
+    **options: Any,
 ) -> Recording:
     """One run's data. The series are centred, and shrunk together if their range passes 4, as in SPM.
 
@@ -90,7 +94,7 @@ def _recording(
         tr=tr,
         bin_width=tr / BINS_PER_SCAN,
         delays=tr / 2 if slice_times is None else slice_times,
-        confounds=_confounds(confounds, len(series), tr, high_pass, constant),
+        confounds=confound_matrix(confounds, len(series), tr, high_pass, constant),
         centre_inputs=centre,
         echo_time=echo_time,
         field_strength=field_strength,
@@ -109,7 +113,8 @@ def _numbers(table: Any, what: str, complete: bool = False) -> Floats:
     return values
 
 
-def _confounds(table: pd.DataFrame | None, scans: int, tr: float, high_pass: float | None, constant: bool) -> Floats:
+def confound_matrix(table: pd.DataFrame | None, scans: int, tr: float, high_pass: float | None, constant: bool) -> Floats:
+    """The table's columns, with cosines for drifts slower than `high_pass` seconds and a constant."""
     columns = np.zeros((scans, 0)) if table is None else _without_first_gaps(pd.DataFrame(table))
     if len(columns) != scans:
         raise ValueError(f"The confounds have {len(columns)} rows, but there are {scans} scans.")

@@ -44,7 +44,9 @@ class DCMTasks:
         if model.modes is not None and model.is_confined_to_modes:
             prior = priors.confined_to_modes(prior, recording, model.modes)
         (predictor, variances), design = self._predictor(prior), self._design(recording)
-        noise_prior, precision_priors = self._noise(model.priors, model.stored_noise_prior, model.prior_changes, recording)
+        noise_prior, precision_priors = self._noise(
+            model.priors, model.stored_noise_prior, model.prior_changes, recording
+        )
         start = Start(np.zeros_like(variances), precision_priors.centre)
         start = self._starts.setdefault((len(variances), id(precision_priors)), start)
         problem = Problem(predictor, design, blocks, variances, precision_priors, start)

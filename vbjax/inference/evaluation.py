@@ -152,17 +152,21 @@ def _stack_rows(rows: list[Array]) -> Array:
 
 
 def _gram(
-    blocks: tuple[Block, ...], predictions: tuple[Array, ...], jacobians: tuple[Array, ...], weights: Array, size: int
+    blocks: tuple[Block, ...], predictions: tuple[Array, ...], jacobians: tuple[Any, ...], weights: Array, size: int
 ) -> Gram:
     if not blocks:
         return Gram(*(jnp.zeros((0, *shape)) for shape in [(size, size), (0, size), (0,), (size,), (0,), ()]))
     grams, first = [], 0
     for block, prediction, jacobian in zip(blocks, predictions, jacobians, strict=True):
         count, _, width = block.confounds.shape
+        weights_here, first = weights[first : first + count, :width], first + count
+        if isinstance(jacobian, Gram):
+            grams.append(jacobian)
+            continue
         errors = (
             block.values
             - prediction
-            - jnp.einsum("gtc,gc->gt", block.confounds, weights[first : first + count, :width])
+            - jnp.einsum("gtc,gc->gt", block.confounds, weights_here)
         )
         columns = jnp.concatenate([jacobian, block.confounds, errors[..., None]], axis=-1)
         columns = jnp.where(block.observed[..., None], columns, 0)
@@ -178,7 +182,6 @@ def _gram(
                 full[:, -1, -1:],
             )
         )
-        first += count
     joined = Gram(*(_stack_rows(list(parts)) for parts in zip(*grams, strict=True)))
     return joined._replace(errors=joined.errors[:, 0])
 

@@ -26,7 +26,7 @@ class Terms(NamedTuple):
 
 class Linearisation(NamedTuple):
     predictions: tuple[Array, ...]  # per block: (precisions, samples)
-    jacobians: tuple[Array, ...]  # per block: (precisions, samples, coordinates)
+    jacobians: tuple[Any, ...]  # per block: (precisions, samples, coordinates), or its `Gram` ready made
     terms: tuple[Terms, ...] = ()  # the rest of the log joint density, such as discrete sources
     extras: Any = None  # whatever the family wants kept from the best point
 
