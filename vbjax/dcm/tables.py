@@ -113,7 +113,9 @@ def _numbers(table: Any, what: str, complete: bool = False) -> Floats:
     return values
 
 
-def confound_matrix(table: pd.DataFrame | None, scans: int, tr: float, high_pass: float | None, constant: bool) -> Floats:
+def confound_matrix(
+    table: pd.DataFrame | None, scans: int, tr: float, high_pass: float | None, constant: bool
+) -> Floats:
     """The table's columns, with cosines for drifts slower than `high_pass` seconds and a constant."""
     columns = np.zeros((scans, 0)) if table is None else _without_first_gaps(pd.DataFrame(table))
     if len(columns) != scans:

@@ -163,11 +163,7 @@ def _gram(
         if isinstance(jacobian, Gram):
             grams.append(jacobian)
             continue
-        errors = (
-            block.values
-            - prediction
-            - jnp.einsum("gtc,gc->gt", block.confounds, weights_here)
-        )
+        errors = block.values - prediction - jnp.einsum("gtc,gc->gt", block.confounds, weights_here)
         columns = jnp.concatenate([jacobian, block.confounds, errors[..., None]], axis=-1)
         columns = jnp.where(block.observed[..., None], columns, 0)
         full = jnp.einsum("gti,gtj->gij", columns, columns)
