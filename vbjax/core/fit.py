@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,18 @@ from vbjax.core.noise import Precision
 
 if TYPE_CHECKING:
     import pandas as pd
+
+SHOWN_ROWS, SHOWN_COLUMNS = 40, 14
+
+
+def as_html(text: str, table: "pd.DataFrame | None") -> str:
+    """For a notebook: a paragraph, and the corners of a table."""
+    paragraph = f'<p style="white-space: pre-wrap">{escape(text)}</p>'
+    if table is None:
+        return paragraph
+    return paragraph + table.to_html(
+        max_rows=SHOWN_ROWS, max_cols=SHOWN_COLUMNS, float_format="{:.3f}".format, na_rep="", border=0
+    )
 
 
 class Status(StrEnum):
@@ -53,6 +66,10 @@ class Result:
     @property
     def iterations(self) -> int:
         return len(self.trace)
+
+    def _repr_html_(self) -> str:
+        has_table = hasattr(self, "summary") and self.status is not Status.FAILED
+        return as_html(repr(self), self.summary() if has_table else None)  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

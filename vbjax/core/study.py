@@ -1,32 +1,84 @@
 """Fits of several subjects and models."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
-from typing import TYPE_CHECKING, Any
+from html import escape
+from itertools import compress, islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from vbjax.core.errors import listed, require_known
-from vbjax.core.fit import Fit, Result
+from vbjax.core.fit import Fit, Result, as_html
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # The subject, which may be (subject, visit), and the model.
 Key = tuple[Hashable, Hashable]
+NOT_FITTED = "not_fitted"
+SHOWN_FAILURES = 10
 
 
 def subject_and_visit(subject: Hashable) -> tuple[Any, Any]:
     return subject if isinstance(subject, tuple) else (subject, None)
 
 
+class Headline(NamedTuple):
+    """What a study's tables say of one entry."""
+
+    free_energy: float
+    status: str
+    iterations: int
+    kept: str
+    reason: str
+
+    @classmethod
+    def of(cls, entry: Result | str) -> "Headline":
+        if isinstance(entry, str):
+            return cls(np.nan, NOT_FITTED, 0, "", entry)
+        return cls(entry.free_energy, str(entry.status), entry.iterations, entry.kept, entry.reason)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OnDemand(Mapping[Key, Fit | str]):
+    """A study's entries, of which only the headlines are in memory."""
+
+    headlines: dict[Key, Headline]
+    read: Callable[[Key], Fit]
+
+    def __getitem__(self, key: Key) -> Fit | str:
+        headline = self.headlines[key]
+        return headline.reason if headline.status == NOT_FITTED else self.read(key)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.headlines
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self.headlines)
+
+    def __len__(self) -> int:
+        return len(self.headlines)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Study:
-    """Fits by (subject, model), in the order given. An entry that could not be fitted holds the reason instead."""
+    """Fits by (subject, model), in the order given. An entry that could not be fitted holds the reason instead.
 
-    entries: dict[Key, Fit | str] = field(default_factory=dict)
+    Attributes:
+        reused: how many fits the call that made it found in its checkpoint.
+    """
+
+    entries: dict[Key, Fit | str] | Any = field(default_factory=dict)
+    reused: int = 0
+
+    @property
+    def headlines(self) -> dict[Key, Headline]:
+        """These need no fit to be read from a checkpoint."""
+        if isinstance(self.entries, OnDemand):
+            return self.entries.headlines
+        return {key: Headline.of(entry) for key, entry in self.entries.items()}
 
     @cached_property
     def subjects(self) -> list[Hashable]:
@@ -61,40 +113,29 @@ class Study:
                 known: Any = dict.fromkeys(own[place] for own in names)
                 require_known(wanted, known, kind, "select")
                 keep &= [own[place] in wanted for own in names]
+        if isinstance(self.entries, OnDemand):
+            return Study(OnDemand(dict(compress(self.headlines.items(), keep)), self.entries.read))
         return Study(dict(compress(self.entries.items(), keep)))
 
     @property
     def free_energy(self) -> "pd.DataFrame":
-        return self._grid(lambda fit: fit.free_energy, np.nan)
+        return self._grid(lambda headline: headline.free_energy)
 
     @property
     def converged(self) -> "pd.DataFrame":
-        return self._grid(lambda fit: fit.converged, False)
+        return self._grid(lambda headline: headline.status == "converged")
 
     @property
     def failures(self) -> dict[Key, str]:
         """The reason for each entry that is absent, failed or did not converge."""
-        return {
-            key: entry if isinstance(entry, str) else entry.reason
-            for key, entry in self.entries.items()
-            if isinstance(entry, str) or entry.status not in ("converged", "stored")
-        }
+        return {key: own.reason for key, own in self.headlines.items() if own.status not in ("converged", "stored")}
 
     def summary(self) -> "pd.DataFrame":
         """One row per entry: subject, visit, model, free_energy, status, iterations, kept, reason."""
         import pandas as pd
 
-        rows = [
-            (*subject_and_visit(subject), model, np.nan, "not_fitted", 0, "", entry)
-            if isinstance(entry, str)
-            else (
-                *subject_and_visit(subject),
-                *(model, entry.free_energy, str(entry.status), entry.iterations, entry.kept, entry.reason),
-            )
-            for (subject, model), entry in self.entries.items()
-        ]
-        columns = ["subject", "visit", "model", "free_energy", "status", "iterations", "kept", "reason"]
-        return pd.DataFrame(rows, columns=columns)
+        rows = [(*subject_and_visit(subject), model, *own) for (subject, model), own in self.headlines.items()]
+        return pd.DataFrame(rows, columns=["subject", "visit", "model", *Headline._fields])
 
     def parameters(self) -> "pd.DataFrame":
         """A long table of the free parameters' Gaussian posteriors, in unconstrained space."""
@@ -108,11 +149,11 @@ class Study:
                 rows += [(*who, *element) for element in zip(belief.labels, *moments, strict=True)]
         return pd.DataFrame(rows, columns=["subject", "visit", "model", "parameter", "mean", "sd"])
 
-    def _grid(self, read: Callable[[Result], Any], absent: Any) -> "pd.DataFrame":
+    def _grid(self, read: Callable[[Headline], Any]) -> "pd.DataFrame":
         import pandas as pd
 
-        entries = ([self.entries.get((subject, model)) for model in self.models] for subject in self.subjects)
-        values = [[read(entry) if isinstance(entry, Result) else absent for entry in row] for row in entries]
+        headlines, absent = self.headlines, Headline.of("")
+        values = [[read(headlines.get((subject, model), absent)) for model in self.models] for subject in self.subjects]
         if any(isinstance(subject, tuple) for subject in self.subjects):
             index = pd.MultiIndex.from_tuples(map(subject_and_visit, self.subjects), names=["subject", "visit"])
         else:
@@ -121,3 +162,8 @@ class Study:
 
     def __repr__(self) -> str:
         return f"Study({len(self.subjects)} subjects x {len(self.models)} models, {len(self.failures)} failures)"
+
+    def _repr_html_(self) -> str:
+        failures = islice(self.failures.items(), SHOWN_FAILURES)
+        items = "".join(f"<li>{escape(f'{subject}, {model}: {reason}')}</li>" for (subject, model), reason in failures)
+        return as_html(f"{self!r}. Log evidences, in nats:", self.free_energy) + f"<ul>{items}</ul>" * bool(items)

@@ -2,6 +2,7 @@
 
 A CPU gives each core one problem at a time: a problem that fits in its cache runs faster alone than in a vectorised
 batch, and batched LAPACK calls from several threads can deadlock. Small problems, and all those on a GPU, go in queues.
+Several GPUs each take the next queue as they come free.
 """
 
 from collections import defaultdict
@@ -17,7 +18,7 @@ from joblib import cpu_count
 from vbjax.core.arrays import Integers, pad
 from vbjax.core.threads import one_thread
 from vbjax.inference import vectorised
-from vbjax.inference.compilation import compiled, on_cpu
+from vbjax.inference.compilation import compiled, on_cpu, usable_devices
 from vbjax.inference.driver import Outcome, Search, solve
 from vbjax.inference.problem import Problem, Task
 
@@ -31,24 +32,25 @@ GPU_MEMORY_SHARE = 0.25
 _cores = cache(cpu_count)  # honours a container's or a scheduler's limit
 
 
-def run(tasks: Sequence[Task], searches: Sequence[Search]) -> Iterator[tuple[int, Outcome]]:
+def run(tasks: Sequence[Task], searches: Sequence[Search], threads: int | None = None) -> Iterator[tuple[int, Outcome]]:
     """Each task's position and outcome, in an order that depends only on the tasks."""
     for search, members in _groups(tasks, searches):
         parts, columns = zip(
             *map(_alike, zip(*(tasks[member].problem for member in members), strict=True)), strict=True
         )
         choices, size = np.array(columns).T, tasks[members[0]].working_bytes
-        workers = max(1, min(_cores(), CPU_MEMORY // size))
+        workers = max(1, min(threads or _cores(), CPU_MEMORY // size))
         if not on_cpu():
-            memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", CPU_MEMORY)
+            devices = usable_devices()
+            memory = min((device.memory_stats() or {}).get("bytes_limit", CPU_MEMORY) for device in devices)
             width = max(1, min(GPU_WIDTH, int(memory * GPU_MEMORY_SHARE) // size))
-            workers, jobs = 1, vectorised.queues(search, parts, choices, width)
+            workers, jobs = len(devices), vectorised.queues(search, parts, choices, width, devices)
         elif (
             len(members) >= CPU_FEWEST
             and size * CPU_WIDTH <= CPU_BATCH_BYTES
             and all(tasks[at].is_small for at in members)
         ):
-            jobs = vectorised.queues(search, parts, choices, CPU_WIDTH)
+            jobs = vectorised.queues(search, parts, choices, CPU_WIDTH, usable_devices()[:1] * workers)
         else:
             jobs = _singles(search, parts, choices)
         yield from zip(members, _execute(jobs, workers), strict=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial
+from threading import RLock
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ CACHE_BYTES = 512 * 2**20
 PROGRAMS_IN_MEMORY = 128
 
 config: Any = jax.config  # its options are attributes that it adds as it loads
+_turn = RLock()  # so that threads which want one program compile it once
 
 
 def on_cpu() -> bool:
@@ -20,11 +22,18 @@ def on_cpu() -> bool:
     return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
 
 
+def usable_devices() -> list[Any]:
+    """Every device of the default kind, unless the user has chosen one."""
+    chosen = config.jax_default_device
+    return [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
+
+
 def compiled(function: Callable[..., Any], static: tuple[Any, ...], *arguments: Any) -> Callable[..., Any]:
     """`function(*static, *arguments)` compiled for arguments of these shapes, as a function of the arguments."""
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-    return _compile(function, static, structure, shapes, config.jax_default_device)
+    with _turn:
+        return _compile(function, static, structure, shapes, config.jax_default_device)
 
 
 @lru_cache(maxsize=PROGRAMS_IN_MEMORY)

@@ -6,6 +6,7 @@ frees its place at once, and the host is not involved until the whole queue is d
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 import jax
@@ -23,11 +24,15 @@ QUEUE_LENGTH = 8  # times the number of searches that advance together
 
 
 def queues(
-    search: Search, parts: Sequence[list[Any]], choices: Integers, width: int
+    search: Search, parts: Sequence[list[Any]], choices: Integers, width: int, devices: Sequence[Any]
 ) -> list[Callable[[], list[Outcome]]]:
-    """Jobs that each solve one queue. Row i of `choices` says which of each part make up problem i."""
-    width = min(width, _rounded(len(choices)))
-    length = width * min(QUEUE_LENGTH, -(-len(choices) // width))
+    """Jobs that each solve one queue. Row i of `choices` says which of each part make up problem i.
+
+    Each job borrows one of `devices` while it runs. A device that is listed twice serves two jobs at once.
+    """
+    share = -(-len(choices) // len(set(devices)))
+    width = min(width, _rounded(share))
+    length = width * min(QUEUE_LENGTH, -(-share // width))
     counts = [min(length, _rounded(len(options))) for options in parts]
 
     def arguments(queue: Integers) -> tuple[Problem, Integers, Integers]:
@@ -37,10 +42,18 @@ def queues(
             stacks.append(_stack([options[at] for at in used], count))
         return Problem(*stacks), rows, np.asarray(len(queue))
 
-    program = compiled(_solve_queue, (search, width), *arguments(choices[:1]))
+    idle: SimpleQueue[Callable[..., Outcome]] = SimpleQueue()
+    example = arguments(choices[:1])
+    for device in devices[: -(-len(choices) // length)]:
+        with jax.default_device(device):
+            idle.put(compiled(_solve_queue, (search, width), *example))
 
     def solve(queue: Integers) -> list[Outcome]:
-        leaves, structure = jax.tree.flatten(jax.device_get(program(*arguments(queue))))
+        given, program = arguments(queue), idle.get()
+        try:
+            leaves, structure = jax.tree.flatten(jax.device_get(program(*given)))
+        finally:
+            idle.put(program)
         return list(
             map(partial(jax.tree.unflatten, structure), zip(*(leaf[: len(queue)] for leaf in leaves), strict=True))
         )

@@ -11,7 +11,7 @@ def write_atomically(path: str | PathLike[str], contents: bytes | memoryview) ->
     target = Path(path).resolve()  # through a link, not over it
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
-    temporary = target.with_name(f".{uuid.uuid4().hex}.partial")
+    temporary = target.with_name(f".{target.name[:16]}.{uuid.uuid4().hex}.partial")
     try:
         with temporary.open("xb") as file:
             file.write(contents)

@@ -1,0 +1,158 @@
+"""A folder of finished fits, by digest.
+
+Each chunk of fits is one file, which is written whole or not at all, named after its own SHA-256, and never changed.
+Its first line is an index in JSON. The rest is records as in `vb.save`, with data that several fits share stored once.
+"""
+
+import copy
+import hashlib
+import json
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from vbjax.core.errors import FitWarning
+from vbjax.core.fit import Result, Status
+from vbjax.core.study import Headline
+from vbjax.io import records
+from vbjax.io.atomic import write_atomically
+
+FORMAT = "vbjax checkpoint 1"
+LOCK, CHUNKS = "vbjax.lock", "chunk-*.vbjax"
+LARGEST_INDEX, LARGEST_TEXT, LARGEST_RECORD = 2**25, 2**24, 2**31  # bytes
+
+
+class Stored(NamedTuple):
+    file: Path
+    bounds: tuple[int, ...]  # where the fit's record starts and stops in the file, and then its data's
+    headline: Headline
+
+    def read(self) -> Any:
+        try:
+            fit = _record(self.file, *self.bounds[:2])
+            if not isinstance(fit, Result):
+                raise ValueError("it holds something other than a fit")
+            vars(fit)["data"] = _shared_record(self.file, *self.bounds[2:])
+        except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
+            advice = "Delete that file if it is there, and run fit_many again"
+            raise ValueError(f"{self.file}: a fit cannot be read from the checkpoint ({error}). {advice}.") from error
+        return fit
+
+
+class Checkpoint:
+    """The index of one folder.
+
+    Attributes:
+        fits: where each fit is, by digest.
+        settled: by the digest of all of one subject's fits, the digests of those that stand after restarts.
+    """
+
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self.folder = Path(folder).expanduser().resolve()
+        self.fits: dict[str, Stored] = {}
+        self.settled: dict[str, list[str]] = {}
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Take the folder for one run, and read its indices. The system frees the lock if the process is killed."""
+        if self.folder.exists() and not self.folder.is_dir():
+            raise NotADirectoryError(f"The checkpoint must be a folder, but {self.folder} is a file.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.folder / LOCK).acquire(blocking=False)
+        except Timeout:
+            message = f"Another run is using the checkpoint {self.folder}; wait for it to end, or use another folder."
+            raise BlockingIOError(message) from None
+        with lock:
+            for unfinished in self.folder.glob(".chunk-*.partial"):
+                unfinished.unlink()
+            for file in sorted(filter(Path.is_file, self.folder.glob(CHUNKS))):
+                try:
+                    self._index(file, _verified_index(file))
+                except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+                    message = f"{file} cannot be used ({error}), so its fits are made again. You can delete it."
+                    warnings.warn(message, FitWarning, stacklevel=2)
+            yield
+
+    def add(self, fits: Mapping[str, Result], settled: Mapping[str, list[str]]) -> None:
+        if not fits and not settled:
+            return
+        body, shared, listed = bytearray(), {}, {}
+
+        def append(value: Any) -> tuple[int, int]:
+            first, (text, numbers) = len(body), records.encode(value)
+            body.extend(text.encode() + b"\0" + numbers.astype("<f8", copy=False).tobytes())
+            if len(text) > LARGEST_TEXT or len(body) - first > LARGEST_RECORD:
+                raise ValueError(f"A checkpoint holds fits and data of up to {LARGEST_RECORD / 2**30:g} GiB each.")
+            return first, len(body)
+
+        for digest, fit in fits.items():
+            bare, data = copy.copy(fit), getattr(fit, "data", None)
+            vars(bare)["data"] = None
+            if id(data) not in shared:
+                shared[id(data)] = (0, 0) if data is None else append(data)
+            listed[digest] = [*append(bare), *shared[id(data)]], Headline.of(fit)
+        index = json.dumps({"format": FORMAT, "fits": listed, "settled": settled}).encode() + b"\n"
+        if len(index) > LARGEST_INDEX:
+            raise ValueError(f"{len(fits):,} fits are too many for one chunk; lower chunk_size.")
+        body[:0] = index
+        file = self.folder / _name(hashlib.sha256(body))
+        try:
+            write_atomically(file, memoryview(body))
+        except OSError as error:
+            kept = f"The {len(self.fits):,} fits already there are safe, and the same call resumes from them"
+            raise OSError(error.errno, f"Cannot write to the checkpoint {self.folder}: {error}. {kept}.") from error
+        self._index(file, index)
+
+    def _index(self, file: Path, line: bytes) -> None:
+        index, room = json.loads(line), file.stat().st_size - len(line)
+        if index["format"] != FORMAT:
+            raise ValueError("it is from another version of vbjax")
+        fits = {}
+        for digest, (bounds, (free_energy, status, iterations, *words)) in index["fits"].items():
+            if len(bounds) != 4 or not all(isinstance(at, int) and 0 <= at <= room for at in bounds):
+                raise ValueError("its index points outside it")
+            headline = Headline(float(free_energy), Status(status).value, int(iterations), *map(sys.intern, words))
+            fits[digest] = Stored(file, tuple(len(line) + at for at in bounds), headline)
+        self.settled |= {group: list(map(str, digests)) for group, digests in index["settled"].items()}
+        self.fits |= fits
+
+
+def _name(digest: Any) -> str:
+    return CHUNKS.replace("*", digest.hexdigest()[:32])
+
+
+def _verified_index(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        line = stream.readline(LARGEST_INDEX)
+        if not line.endswith(b"\n"):
+            raise ValueError(f"it has no index within its first {LARGEST_INDEX // 2**20} MiB")
+        stream.seek(0)
+        if _name(hashlib.file_digest(stream, "sha256")) != file.name:
+            raise ValueError("it has changed since it was written")
+    return line
+
+
+def _record(file: Path, start: int, stop: int) -> Any:
+    if start == stop:
+        return None
+    if not 0 < stop - start <= LARGEST_RECORD:
+        raise ValueError(f"a record is over the limit of {LARGEST_RECORD / 2**30:g} GiB")
+    with file.open("rb") as stream:
+        stream.seek(start)
+        text = stream.read(min(stop - start, LARGEST_TEXT + 1)).partition(b"\0")[0]
+        if len(text) > LARGEST_TEXT:
+            raise ValueError(f"a record's text is over the limit of {LARGEST_TEXT // 2**20} MiB")
+        stream.seek(start + len(text) + 1)
+        return records.decode(text.decode(), np.frombuffer(stream.read(max(stop - stream.tell(), 0)), "<f8"))
+
+
+_shared_record = lru_cache(maxsize=1)(_record)  # one subject's fits are usually read in a row

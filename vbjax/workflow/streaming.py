@@ -1,0 +1,82 @@
+"""Runs a study a chunk at a time, here or on a cluster, and keeps each chunk as it ends."""
+
+import warnings
+from collections.abc import Hashable, Mapping
+from contextlib import ExitStack, closing
+from functools import partial
+from os import PathLike
+from typing import Any
+
+from vbjax.core.errors import FitWarning, listed
+from vbjax.core.study import Headline, Key, OnDemand, Study
+from vbjax.io.checkpoints import Checkpoint, Stored
+from vbjax.workflow.chunks import Chunk, Plan, with_model
+from vbjax.workflow.job import shown
+from vbjax.workflow.requests import Pairs, Request
+
+
+def run(
+    request: Request,
+    plan: Plan,
+    folder: str | PathLike[str] | None,
+    client: Any,
+    chunk_size: int | None,
+    progress: bool | None,
+) -> Study:
+    size, probes = request.chunk_size(chunk_size), plan.probe(request)
+    whole = Chunk(dict.fromkeys(request))  # in the user's order
+    with ExitStack() as stack:
+        if folder is not None:
+            plan.checkpoint = Checkpoint(folder)
+            stack.enter_context(plan.checkpoint.opened())
+            _warn_of_the_unknowable(plan, probes)
+        if client is not None:
+            from vbjax.workflow.cluster import Cluster, connected
+
+            cluster = Cluster(stack.enter_context(connected(client)), plan, probes)
+            chunks = cluster.fit(request.split(size if chunk_size else cluster.share(size, len(request.subjects))))
+        else:
+            size = len(request.subjects) or 1 if folder is None else size
+            chunks = (plan.fit(pairs, progress if folder is None else False) for pairs in request.split(size))
+        bar = stack.enter_context(shown(None, len(request), progress if folder or client else False))
+        for chunk in stack.enter_context(closing(chunks)):
+            if plan.checkpoint is not None:
+                plan.checkpoint.add(chunk.unwritten, chunk.settled)
+                chunk.entries |= {key: plan.checkpoint.fits[digest] for key, digest in chunk.digests.items()}
+            whole.entries |= chunk.entries
+            whole.rejections = chunk.rejections | whole.rejections
+            whole.reused += chunk.reused
+            bar.update(len(chunk.entries))
+            del chunk  # or it would stay in memory beside the next
+    return _study(whole, request.models, is_stored=folder is not None)
+
+
+def _study(whole: Chunk, models: Mapping[Hashable, Any], is_stored: bool) -> Study:
+    entries = whole.entries
+    for name in whole.rejections.keys() - {name for (_, name), entry in entries.items() if not isinstance(entry, str)}:
+        raise whole.rejections[name]
+    if not is_stored:
+        return Study({key: _with_own_model(entry, models.get(key[1])) for key, entry in entries.items()})
+    headlines = {key: Headline.of(own) if isinstance(own, str) else own.headline for key, own in entries.items()}
+    return Study(OnDemand(headlines, partial(_read, entries, models)), whole.reused)
+
+
+def _read(places: Mapping[Key, Stored], models: Mapping[Hashable, Any], key: Key) -> Any:
+    return _with_own_model(places[key].read(), models.get(key[1]))
+
+
+def _with_own_model(entry: Any, model: Any) -> Any:
+    """A user's functions are neither stored nor sent back by a worker."""
+    return with_model(entry, model) if getattr(entry, "model", "") is None else entry
+
+
+def _warn_of_the_unknowable(plan: Plan, probes: Pairs) -> None:
+    job, pairs, _ = plan.job(probes)
+    first, second = plan.digests(job, pairs), plan.digests(job, pairs)
+    if names := [key[1] for key in first if first[key] != second[key]]:
+        warnings.warn(
+            f"The checkpoint cannot tell whether {listed(names)} has changed, as with a model that calls back into "
+            "Python, so it keeps those fits but never reuses them.",
+            FitWarning,
+            stacklevel=4,
+        )
