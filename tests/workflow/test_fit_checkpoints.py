@@ -20,6 +20,7 @@ from vbjax.io import checkpoints
 from vbjax.workflow import job
 
 GAIN = 1.0
+BOOKKEEPING = (checkpoints.LOCK, checkpoints.LATEST)
 
 
 def models():
@@ -40,7 +41,7 @@ def assert_same(study, expected, atol=0.0):
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name != checkpoints.LOCK}
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name not in BOOKKEEPING}
 
 
 @pytest.fixture
@@ -65,6 +66,17 @@ def test_a_stored_study_is_the_plain_one_and_is_not_fitted_twice(tmp_path, searc
     assert (study.reused, again.reused, searches) == (0, 12, [])
     assert contents(tmp_path) == before
     assert_same(again, plain)
+
+
+def test_the_last_study_opens_without_its_models_or_data(tmp_path):
+    with pytest.raises(FileNotFoundError, match="no finished study"):
+        checkpoints.Checkpoint(tmp_path).latest()
+    vb.fit_many(models(), subjects(), checkpoint=tmp_path)
+    with pytest.warns(vb.FitWarning):
+        study = vb.fit_many(models(), {("a", np.int64(1)): line_data(), ("b\n", 2): None}, checkpoint=tmp_path)
+    opened = checkpoints.Checkpoint(tmp_path).latest()
+    assert opened.summary().equals(study.summary())
+    assert_same(opened.select(subjects="a"), study.select(subjects="a"))
 
 
 def test_a_change_refits_what_it_touches_and_overwrites_nothing(tmp_path, searches):

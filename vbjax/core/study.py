@@ -1,7 +1,7 @@
 """Fits of several subjects and models."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
 from itertools import compress, islice
@@ -116,6 +116,14 @@ class Study:
         if isinstance(self.entries, OnDemand):
             return Study(OnDemand(dict(compress(self.headlines.items(), keep)), self.entries.read))
         return Study(dict(compress(self.entries.items(), keep)))
+
+    def with_each(self, change: Callable[[Key, Any], Fit]) -> "Study":
+        """With `change(key, fit)` in place of each fit; for fits that are read on demand, as they are read."""
+        entries = self.entries
+        if isinstance(entries, OnDemand):
+            return replace(self, entries=OnDemand(entries.headlines, lambda key: change(key, entries.read(key))))
+        changed = {key: entry if isinstance(entry, str) else change(key, entry) for key, entry in entries.items()}
+        return replace(self, entries=changed)
 
     @property
     def free_energy(self) -> "pd.DataFrame":

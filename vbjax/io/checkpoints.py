@@ -2,6 +2,7 @@
 
 Each chunk of fits is one file, which is written whole or not at all, named after its own SHA-256, and never changed.
 Its first line is an index in JSON. The rest is records as in `vb.save`, with data that several fits share stored once.
+One further file lists which fits made up the study that was last completed.
 """
 
 import copy
@@ -11,7 +12,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,13 +22,14 @@ from filelock import FileLock, Timeout
 
 from vbjax.core.errors import FitWarning
 from vbjax.core.fit import Result, Status
-from vbjax.core.study import Headline
+from vbjax.core.study import Headline, Key, OnDemand, Study
 from vbjax.io import records
 from vbjax.io.atomic import write_atomically
 
 FORMAT = "vbjax checkpoint 1"
-LOCK, CHUNKS = "vbjax.lock", "chunk-*.vbjax"
-LARGEST_INDEX, LARGEST_TEXT, LARGEST_RECORD = 2**25, 2**24, 2**31  # bytes
+LOCK, CHUNKS, LATEST = "vbjax.lock", "chunk-*.vbjax", "latest.vbjax"
+LARGEST_INDEX, LARGEST_TEXT, LARGEST_LIST, LARGEST_RECORD = 2**24, 2**22, 2**28, 2**31  # bytes
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RuntimeError, ArithmeticError)
 
 
 class Stored(NamedTuple):
@@ -41,7 +43,7 @@ class Stored(NamedTuple):
             if not isinstance(fit, Result):
                 raise ValueError("it holds something other than a fit")
             vars(fit)["data"] = _shared_record(self.file, *self.bounds[2:])
-        except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
+        except (OSError, *DAMAGE) as error:
             advice = "Delete that file if it is there, and run fit_many again"
             raise ValueError(f"{self.file}: a fit cannot be read from the checkpoint ({error}). {advice}.") from error
         return fit
@@ -72,15 +74,56 @@ class Checkpoint:
             message = f"Another run is using the checkpoint {self.folder}; wait for it to end, or use another folder."
             raise BlockingIOError(message) from None
         with lock:
-            for unfinished in self.folder.glob(".chunk-*.partial"):
+            for unfinished in [*self.folder.glob(".chunk-*.partial"), *self.folder.glob(f".{LATEST}.*.partial")]:
                 unfinished.unlink()
-            for file in sorted(filter(Path.is_file, self.folder.glob(CHUNKS))):
-                try:
-                    self._index(file, _verified_index(file))
-                except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
-                    message = f"{file} cannot be used ({error}), so its fits are made again. You can delete it."
-                    warnings.warn(message, FitWarning, stacklevel=2)
+            self._read_indices()
             yield
+
+    def _read_indices(self) -> None:
+        for file in sorted(filter(Path.is_file, self.folder.glob(CHUNKS))):
+            try:
+                self._index(file, _verified_index(file))
+            except DAMAGE as error:
+                message = f"{file} cannot be used ({error}), so its fits must be made again. You can delete it."
+                warnings.warn(message, FitWarning, stacklevel=2)
+
+    def study(self, digests: Mapping[Key, str], reasons: Mapping[Key, str | None]) -> Study:
+        """`reasons` lists every entry in order, with None for those that have a fit."""
+        headlines = {
+            key: self.fits[digests[key]].headline if reason is None else Headline.of(reason)
+            for key, reason in reasons.items()
+        }
+        return Study(OnDemand(headlines, lambda key: self.fits[digests[key]].read()))
+
+    def finish(self, digests: Mapping[Key, str], reasons: Mapping[Key, str | None]) -> None:
+        """Note which fits make up the study, for `latest`."""
+        rows = ([*key, digests.get(key), reason] for key, reason in reasons.items())
+        self._write(LATEST, "".join(f"{json.dumps(row, default=_plain)}\n" for row in rows).encode())
+
+    def latest(self) -> Study:
+        """The study that was last completed. Reading needs no lock, since no chunk ever changes."""
+        file, digests, reasons = self.folder / LATEST, {}, {}
+        if not file.is_file():
+            raise FileNotFoundError(f"{self.folder} holds no finished study; run fit_many with it as the checkpoint.")
+        self._read_indices()
+        try:
+            if file.stat().st_size > LARGEST_LIST:
+                raise ValueError(f"it is over the limit of {LARGEST_LIST // 2**20} MiB")
+            with file.open("rb") as lines:
+                for line in iter(partial(lines.readline, LARGEST_TEXT), b""):
+                    *names, digest, reason = json.loads(line)
+                    subject, model = (tuple(name) if isinstance(name, list) else name for name in names)
+                    digests[subject, model], reasons[subject, model] = digest, reason and str(reason)
+            return self.study(digests, reasons)
+        except DAMAGE as error:
+            raise ValueError(f"{file}: it or a chunk is damaged or absent ({error!r}); run fit_many again.") from error
+
+    def _write(self, name: str, contents: bytes | memoryview) -> None:
+        try:
+            write_atomically(self.folder / name, contents)
+        except OSError as error:
+            kept = f"The {len(self.fits):,} fits already there are safe, and the same call resumes from them"
+            raise OSError(error.errno, f"Cannot write to the checkpoint {self.folder}: {error}. {kept}.") from error
 
     def add(self, fits: Mapping[str, Result], settled: Mapping[str, list[str]]) -> None:
         if not fits and not settled:
@@ -104,13 +147,9 @@ class Checkpoint:
         if len(index) > LARGEST_INDEX:
             raise ValueError(f"{len(fits):,} fits are too many for one chunk; lower chunk_size.")
         body[:0] = index
-        file = self.folder / _name(hashlib.sha256(body))
-        try:
-            write_atomically(file, memoryview(body))
-        except OSError as error:
-            kept = f"The {len(self.fits):,} fits already there are safe, and the same call resumes from them"
-            raise OSError(error.errno, f"Cannot write to the checkpoint {self.folder}: {error}. {kept}.") from error
-        self._index(file, index)
+        name = _name(hashlib.sha256(body))
+        self._write(name, memoryview(body))
+        self._index(self.folder / name, index)
 
     def _index(self, file: Path, line: bytes) -> None:
         index, room = json.loads(line), file.stat().st_size - len(line)
@@ -124,6 +163,10 @@ class Checkpoint:
             fits[digest] = Stored(file, tuple(len(line) + at for at in bounds), headline)
         self.settled |= {group: list(map(str, digests)) for group, digests in index["settled"].items()}
         self.fits |= fits
+
+
+def _plain(name: Any) -> Any:
+    return name.item() if isinstance(name, np.generic) else str(name)
 
 
 def _name(digest: Any) -> str:

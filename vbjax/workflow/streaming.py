@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Hashable, Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any
 
 from vbjax.core.errors import FitWarning, listed
-from vbjax.core.study import Headline, Key, OnDemand, Study
-from vbjax.io.checkpoints import Checkpoint, Stored
+from vbjax.core.study import Key, Study
+from vbjax.io.checkpoints import Checkpoint
 from vbjax.workflow.chunks import Chunk, Plan, with_model
 from vbjax.workflow.job import shown
 from vbjax.workflow.requests import Pairs, Request
@@ -42,32 +43,29 @@ def run(
         for chunk in stack.enter_context(closing(chunks)):
             if plan.checkpoint is not None:
                 plan.checkpoint.add(chunk.unwritten, chunk.settled)
-                chunk.entries |= {key: plan.checkpoint.fits[digest] for key, digest in chunk.digests.items()}
             whole.entries |= chunk.entries
+            whole.digests |= chunk.digests
             whole.rejections = chunk.rejections | whole.rejections
             whole.reused += chunk.reused
-            bar.update(len(chunk.entries))
+            bar.update(len(chunk.entries) + len(chunk.digests))
             del chunk  # or it would stay in memory beside the next
-    return _study(whole, request.models, is_stored=folder is not None)
+        study = _study(whole, plan.checkpoint)
+    return study.with_each(partial(_with_own_model, request.models))
 
 
-def _study(whole: Chunk, models: Mapping[Hashable, Any], is_stored: bool) -> Study:
+def _study(whole: Chunk, checkpoint: Checkpoint | None) -> Study:
     entries = whole.entries
     for name in whole.rejections.keys() - {name for (_, name), entry in entries.items() if not isinstance(entry, str)}:
         raise whole.rejections[name]
-    if not is_stored:
-        return Study({key: _with_own_model(entry, models.get(key[1])) for key, entry in entries.items()})
-    headlines = {key: Headline.of(own) if isinstance(own, str) else own.headline for key, own in entries.items()}
-    return Study(OnDemand(headlines, partial(_read, entries, models)), whole.reused)
+    if checkpoint is None:
+        return Study(entries)
+    checkpoint.finish(whole.digests, entries)
+    return replace(checkpoint.study(whole.digests, entries), reused=whole.reused)
 
 
-def _read(places: Mapping[Key, Stored], models: Mapping[Hashable, Any], key: Key) -> Any:
-    return _with_own_model(places[key].read(), models.get(key[1]))
-
-
-def _with_own_model(entry: Any, model: Any) -> Any:
+def _with_own_model(models: Mapping[Hashable, Any], key: Key, fit: Any) -> Any:
     """A user's functions are neither stored nor sent back by a worker."""
-    return with_model(entry, model) if getattr(entry, "model", "") is None else entry
+    return with_model(fit, models[key[1]]) if getattr(fit, "model", "") is None else fit
 
 
 def _warn_of_the_unknowable(plan: Plan, probes: Pairs) -> None:
