@@ -1,0 +1,32 @@
+"""Refits to resampled trials. A resample is a count for each trial, so all of them share one compiled program."""
+
+from typing import Any
+
+import numpy as np
+from tqdm.auto import trange
+
+from vbjax.core.arrays import Floats
+from vbjax.core.threads import on_one_thread
+from vbjax.gfa.search import Search
+
+FEWEST_TRIALS = 10
+TOLERANCE = 0.1
+ROUNDS = 50
+
+
+@on_one_thread
+def refitted_delays(fit: Any, resamples: int, seed: int, progress: bool | None) -> Floats:
+    """(resamples, groups, latents), in bins."""
+    count, random = len(fit.data.lengths), np.random.default_rng(seed)
+    if count < FEWEST_TRIALS:
+        raise ValueError(
+            f"The bootstrap resamples trials, and needs at least {FEWEST_TRIALS}; the fit has {count}. "
+            "Cut long ones with prepare(..., segment=bins)."
+        )
+    landscape = fit.model.landscape(fit.data, fit.latent_count, fit.model.method)
+    landscape.tolerance, delays = TOLERANCE, []
+    for _ in trange(resamples, unit="refit", disable=None if progress is None else not progress):
+        landscape.weigh(random.multinomial(count, np.full(count, 1 / count)).astype(float))
+        point = Search(ROUNDS).peak(landscape, landscape.at(fit.observation, fit.processes), prune=False)
+        delays.append(point.processes.delays)
+    return np.array(delays)
