@@ -1,0 +1,68 @@
+"""A fit's priors in words."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from vbjax.core.belief import Belief
+from vbjax.core.fit import Fit
+from vbjax.core.noise import Precision
+from vbjax.dcm.result import DCMFit
+
+SCALES = {(): "", ("ExpTransform",): " on its logarithm", ("SigmoidTransform",): " on its logit"}
+
+
+def priors_of(fit: Fit) -> dict[str, str]:
+    """By parameter. An element is named only where its prior is not that of most of the others."""
+    prior, found = fit.prior, {}
+    covariance = prior.full_covariance
+    for name, place in prior.layout.slices.items():
+        block, means, labels = covariance[place, place], prior.vector[place], prior.layout.labels[place]
+        variances = np.diag(block)
+        if name in fit.non_gaussian_priors:
+            found[name] = _density(getattr(fit.model, "priors", {}).get(name))
+        elif not np.isfinite(block).all():
+            found[name] = "not recorded"
+        elif np.count_nonzero(covariance[place]) > np.count_nonzero(variances):
+            found[name] = f"correlated Gaussian{_scale(prior, name)}; see fit.prior"
+        else:
+            texts = {
+                label: (f"N({mean:.4g}, {variance:.4g})" if variance else f"fixed at {mean:.4g}") + _scale(prior, name)
+                for label, mean, variance in zip(labels, means, variances, strict=True)
+                if variance or not isinstance(fit, DCMFit)  # a DCM's structure says what is off
+            }
+            for usual, _ in Counter(texts.values()).most_common(1):
+                found |= {name: usual} | {label: text for label, text in texts.items() if text != usual}
+    precisions = {f"precision[{name}]": own for name, own in fit.noise_prior.items()}
+    precisions |= {"state_precision": fit.state_noise_prior} if fit.state_noise_prior else {}
+    return found | {label: _precision(own) for label, own in precisions.items()}
+
+
+def _scale(prior: Belief, name: str) -> str:
+    steps = prior.layout.link(name).steps
+    chain = ", ".join(
+        step.removesuffix("Transform") + f"({', '.join(map(_number, arguments))})" * bool(arguments)
+        for step, arguments in steps
+    )
+    return SCALES.get(tuple(step for step, _ in steps), f" before the transforms {chain}")
+
+
+def _precision(prior: Precision) -> str:
+    first, second = prior.parameters
+    if prior.family == "fixed":
+        return f"fixed at {first:.4g}"
+    if prior.family == "gamma":
+        return f"Gamma(shape {first:.4g}, rate {second:.4g})"
+    return f"N({first:.4g}, {second:.4g}) on its logarithm"
+
+
+def _density(distribution: Any) -> str:
+    if distribution is None:
+        return "not Gaussian, and not saved with the fit"
+    arguments = [f"{name} {_number(getattr(distribution, name))}" for name in distribution.arg_constraints]
+    return f"{type(distribution).__name__}({', '.join(arguments)})"
+
+
+def _number(values: Any) -> str:
+    return " ".join(f"{value:.4g}" for value in np.ravel(values))

@@ -1,0 +1,186 @@
+"""Each subject's checks, estimates and series, from one pass over the fits with few in memory at once."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+
+from vbjax.core.fit import Fit, Result, Status
+from vbjax.core.study import Key, Study, subject_and_visit
+from vbjax.diagnostics.diagnose import diagnose
+from vbjax.group.evidences import require_comparable
+from vbjax.reporting.methods import Census
+from vbjax.reporting.tables import Grid, as_tsv, shown
+from vbjax.reporting.traces import Traces, traces_of
+
+FITS_AT_ONCE = 256
+MOST_FIT_ROWS = 15_000  # on the page; the tables have them all
+MOST_DRAWN, MOST_ESTIMATES = 100, 80  # of flagged subjects and of the others, each; and rows for one subject
+IDENTITY = ["subject", "visit", "model"]
+FIT_COLUMNS = {
+    "model": "Model",
+    "free_energy": "F (nats)",
+    "status": "Status",
+    "iterations": "Iterations",
+    "variance_explained": "Explained (%)",
+    "largest_connection": "Largest connection (Hz)",
+    "estimable_parameters": "Estimable parameters",
+    "null_probability": "P(null model)",
+    "sampled_log_evidence": "Sampled log evidence",
+    "sampled_standard_error": "Its standard error",
+    "pareto_k": "Pareto k",
+}
+BY_SOURCE = {"r_squared": "R²", "accuracy": "Accuracy"}
+ESTIMATE_COLUMNS = {
+    "parameter": "Parameter",
+    "mean": "Mean",
+    "sd": "SD",
+    "lower": "5%",
+    "upper": "95%",
+    "unit": "Unit",
+}
+
+
+@dataclass
+class Subject:
+    """Figures are of the subject's best model, and warnings of every model that is shown."""
+
+    name: str
+    best: str = ""
+    lead: str = ""
+    quality: str = ""
+    flags: list[str] = field(default_factory=list)
+    fits: Grid | None = None
+    hidden: int = 0  # fits that only the tables have
+    warnings: list[str] = field(default_factory=list)
+    estimates: Grid | None = None
+    traces: Traces | None = None
+    text: str = ""
+
+
+def name_of(subject: Hashable) -> str:
+    person, visit = subject_and_visit(subject)
+    return str(person) if visit is None else f"{person}, visit {visit}"
+
+
+class Survey:
+    """What the page says of the fits.
+
+    Attributes:
+        table: a row of checks for each entry of the study.
+        census: what the methods paragraph needs.
+    """
+
+    def __init__(self, study: Study, sampled: Mapping[Key, Any], parameters: BinaryIO) -> None:
+        """Writes the table of every fit's estimates to `parameters` on the way."""
+        self.subjects: list[Subject] = []
+        self.census = Census()
+        self._rows_each = max(2, MOST_FIT_ROWS // len(study.subjects))
+        self._drawn = {False: 0, True: 0}
+        columns, tables = _estimate_columns(study), []
+        parameters.write(as_tsv(pd.DataFrame(columns=columns)))
+        for part in _parts(study):
+            estimates = {key: _estimates(entry) for key, entry in part.entries.items() if _has_estimates(entry)}
+            if estimates:
+                names = [(*subject_and_visit(subject), model) for subject, model in estimates]
+                who = pd.DataFrame(names, columns=IDENTITY, dtype=object)
+                who = who.loc[who.index.repeat(list(map(len, estimates.values())))].reset_index(drop=True)
+                joined = who.join(pd.concat(estimates.values(), ignore_index=True))
+                parameters.write(as_tsv(joined.reindex(columns=columns), header=False))
+            tables.append(_checks(part, sampled))
+            self._add(part, tables[-1], estimates)
+        self.table = pd.concat(tables, ignore_index=True)
+
+    def _add(self, part: Study, table: pd.DataFrame, estimates: dict[Key, pd.DataFrame]) -> None:
+        headings = FIT_COLUMNS | {
+            name: f"{BY_SOURCE[figure]} of {source[:-1]}"
+            for name in table
+            for figure, _, source in [name.partition("[")]
+            if figure in BY_SOURCE
+        }
+        grid, rows = Grid.of(table.dropna(axis=1, how="all"), headings), table.to_dict("records")
+        keys, places = list(part.entries), {subject: [] for subject in part.subjects}  # type: ignore[var-annotated]
+        for place in np.argsort(-table["free_energy"].to_numpy(float), kind="stable"):
+            places[keys[place][0]].append(place)
+        for key, entry in part.entries.items():
+            self.census.add(key[1], entry)
+        for subject, ranked in places.items():
+            listed, own = ranked[: self._rows_each], [rows[place] for place in ranked]
+            found = Subject(name_of(subject), fits=grid._replace(rows=[grid.rows[place] for place in listed]))
+            found.hidden = len(ranked) - len(listed)
+            found.warnings = [f"{row['model']}: {text}" for row in own[: len(listed)] if (text := _warning(row))]
+            found.flags = [row["status"] for row in own if row["status"] not in ("converged", "stored")]
+            fits = {keys[at][1]: part[keys[at]] for at in ranked if np.isfinite(rows[at]["free_energy"])}
+            if fits:
+                self._describe(found, fits, own, estimates.get(keys[ranked[0]]))
+            found.flags = [flag.replace("_", " ") for flag in dict.fromkeys(found.flags)]
+            self.subjects.append(found)
+
+    def _describe(self, found: Subject, fits: dict[Hashable, Any], rows: list[Any], estimates: Any) -> None:
+        """`fits` and `rows` run from the highest evidence down."""
+        try:
+            require_comparable(fits)
+        except (ValueError, AttributeError) as error:
+            found.flags.append("not comparable")
+            found.warnings.append(str(error))
+            return
+        row, fit = rows[0], next(iter(fits.values()))
+        found.best = str(row["model"])
+        found.lead = shown(row["free_energy"] - rows[1]["free_energy"]) if len(fits) > 1 else ""
+        found.quality = _quality(row)
+        found.flags += [flag for flag in shown(row.get("flags")).split(", ") if flag not in ("", "not_converged")]
+        is_flagged = bool(found.flags)
+        if self._drawn[is_flagged] < MOST_DRAWN:
+            self._drawn[is_flagged] += 1
+            found.traces, found.text = (traces_of(fit), "") if isinstance(fit, Fit) else (None, repr(fit))
+            if estimates is not None and len(estimates) <= MOST_ESTIMATES:
+                found.estimates = Grid.of(estimates, ESTIMATE_COLUMNS if isinstance(fit, Fit) else None)
+
+
+def _parts(study: Study) -> Iterator[Study]:
+    """Whole subjects at a time, in memory."""
+    subjects, step = study.subjects, max(1, FITS_AT_ONCE // len(study.models))
+    for first in range(0, len(subjects), step):
+        keys = [(subject, model) for subject in subjects[first : first + step] for model in study.models]
+        yield Study({key: study.entries[key] for key in keys if key in study.entries})
+
+
+def _has_estimates(entry: Result | str) -> bool:
+    return isinstance(entry, Result) and entry.status is not Status.FAILED and hasattr(entry, "summary")
+
+
+def _estimates(fit: Any) -> pd.DataFrame:
+    return fit.summary().reset_index()
+
+
+def _estimate_columns(study: Study) -> list[str]:
+    """Those of every model, since families differ."""
+    examples = {key[1]: key for key, own in study.headlines.items() if own.status not in ("not_fitted", "failed")}
+    fits = filter(_has_estimates, (study.entries[key] for key in examples.values()))
+    return list(dict.fromkeys([*IDENTITY, *(name for fit in fits for name in _estimates(fit))]))
+
+
+def _checks(part: Study, sampled: Mapping[Key, Any]) -> pd.DataFrame:
+    table = diagnose(part)
+    table[IDENTITY] = pd.DataFrame(
+        [(*subject_and_visit(subject), model) for subject, model in part.entries], dtype=object
+    )
+    for column, name in {"sampled_log_evidence": "log_evidence", "sampled_standard_error": "standard_error"}.items():
+        table[column] = [getattr(sampled.get(key), name, np.nan) for key in part.entries]
+    table["pareto_k"] = [getattr(sampled.get(key), "pareto_k", np.nan) for key in part.entries]
+    return table
+
+
+def _warning(row: Mapping[Any, Any]) -> str:
+    return shown(row.get("warnings")) or (row["reason"] if row["status"] not in ("converged", "stored") else "")
+
+
+def _quality(row: Mapping[Any, Any]) -> str:
+    if np.isfinite(row.get("variance_explained", np.nan)):
+        return f"{row['variance_explained']:.1f}% explained"
+    for figure, words in ("accuracy[", "accuracy"), ("r_squared[", "R²"):
+        if values := [f"{value:.2f}" for name, value in row.items() if name.startswith(figure) and np.isfinite(value)]:
+            return f"{words} {', '.join(values)}"
+    return ""
