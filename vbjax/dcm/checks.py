@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from vbjax.core.fit import Status
-from vbjax.dcm.recording import SOURCE
 from vbjax.dcm.result import DCMFit
 
 LEAST_VARIANCE_EXPLAINED = 10.0  # per cent
@@ -81,8 +80,9 @@ def check(fit: DCMFit) -> Checks:
 def _variance_explained(fit: DCMFit) -> float:
     if not fit.prediction:
         return np.nan
-    residuals = fit.residuals[SOURCE]
-    predicted = np.sum(fit.prediction[SOURCE][~np.isnan(residuals)] ** 2)
+    source = next(iter(fit.prediction))  # the series, or their spectra
+    residuals = np.abs(fit.residuals[source])
+    predicted = np.sum(np.abs(fit.prediction[source][~np.isnan(residuals)]) ** 2)
     return float(100 * predicted / (predicted + np.nansum(residuals**2)))
 
 
@@ -123,12 +123,7 @@ def _correlated(fit: DCMFit) -> str | None:
 def _overconfident(fit: DCMFit) -> str | None:
     if not (fit.noise and fit.prediction):
         return None
-    shares = 1 / (fit.precisions * np.nanmean(fit.residuals[SOURCE] ** 2, axis=0))
-    found = [
-        f"{region} ({share:.2f})"
-        for region, share in zip(fit.regions, shares, strict=True)
-        if share < LEAST_NOISE_SHARE
-    ]
+    found = [f"{name} ({share:.2f})" for name, share in fit.noise_shares.items() if share < LEAST_NOISE_SHARE]
     return (
         f"The fitted noise variance is under half the residuals' in {', '.join(found)}, so the intervals are too "
         'narrow; the "estimated_noise" priors avoid this.'

@@ -50,6 +50,7 @@ class DCM:
         stochastic: lets neural activity fluctuate at random.
         spectral: fits cross-spectra, as for resting state.
         order, frequencies: the order of the autoregression that gives those spectra, and their range in Hz.
+        shrinkage: whether that autoregression has SPM's shrinkage prior, or is fitted by least squares.
         integration: "bilinear" linearises the haemodynamics, as SPM does, and "full" integrates the Balloon model.
             "spm" differs from "bilinear" only with gates, and is the default there under SPM's priors.
         priors: "estimated_noise", or "spm" for SPM's model exactly. `with_priors` changes single ones.
@@ -69,6 +70,7 @@ class DCM:
     spectral: bool = False
     order: int = SPM_ORDER
     frequencies: tuple[float, float] | None = None
+    shrinkage: bool = True
     integration: str = "bilinear"
     priors: str = DEFAULT_PRIORS
     prior_changes: tuple[Change, ...] = ()
@@ -175,8 +177,8 @@ class DCM:
         require_unique(["bold", *self.response_names], "response")
         for name, _, informants in self.responses if self.regions and self.inputs else ():
             require_known(informants, [*self.names[0], *self.names[1]], "region or input", f"the response {name!r}")
-        if not self.spectral and (self.order, self.frequencies) != (SPM_ORDER, None):
-            raise ValueError("order and frequencies apply only with spectral=True.")
+        if not self.spectral and (self.order, self.frequencies, self.shrinkage) != (SPM_ORDER, None, True):
+            raise ValueError("order, frequencies and shrinkage apply only with spectral=True.")
         for first in self.variants:
             if clash := [OPTIONS[other] for other in INCOMPATIBLE.get(first, ()) if other in self.variants]:
                 raise UnsupportedModelError(f"{OPTIONS[first]} cannot be combined with {', or with '.join(clash)}.")
@@ -243,6 +245,7 @@ def _fields(
     spectral: bool = False,
     order: int = SPM_ORDER,
     frequencies: tuple[float, float] | None = None,
+    shrinkage: bool = True,
     integration: str | None = None,
     priors: str = DEFAULT_PRIORS,
     modes: int | None = SPM_MODES,
@@ -261,6 +264,7 @@ def _fields(
         "spectral": bool(spectral),
         "order": order,
         "frequencies": None if frequencies is None else tuple(frequencies),
+        "shrinkage": bool(shrinkage),
         "integration": integration or ("spm" if priors == "spm" else "bilinear"),
         "priors": priors,
         "modes": modes,

@@ -65,6 +65,12 @@ class DCMFit(Fit):
         """Each region's noise precision."""
         return np.array([self.noise[region].value if self.noise else np.nan for region in self.regions])
 
+    @property
+    def noise_shares(self) -> dict[str, float]:
+        """Each fitted noise variance over the mean square of the residuals that it should match."""
+        shares = 1 / (self.precisions * np.nanmean(self.residuals[SOURCE] ** 2, axis=0))
+        return dict(zip(self.regions, shares.tolist(), strict=True))
+
     def _precision_of(self, source: str) -> Floats:
         return self.precisions
 
