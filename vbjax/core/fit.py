@@ -1,5 +1,6 @@
 """The result of one inversion."""
 
+import copy
 from dataclasses import dataclass, field
 from enum import StrEnum
 from html import escape
@@ -175,3 +176,10 @@ class Fit(Result):
             f"{len(self.posterior.free)} free parameters). {self.reason}{held}"
             + "".join(f" {text}" for text in self.data.coding.values() if text)
         )
+
+
+def with_model(fit: Any, model: Any) -> Any:
+    """A copy. A user's functions are left out of a fit that is stored or sent, and put back afterwards."""
+    changed = copy.copy(fit)
+    vars(changed)["model"] = model
+    return changed

@@ -13,11 +13,15 @@ EXPANSION, ALLOWANCE = 8, 2**22  # a vector may take this many times the file's 
 SHUFFLE, DEFLATE, CHECKSUM = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_FLETCHER32
 
 
-def require_within_limit(size: int) -> None:
+def largest_vector(file_size: int) -> int:
+    return EXPANSION * file_size + ALLOWANCE
+
+
+def require_within_limit(size: int, path: object) -> None:
     if size > LARGEST_FILE:
         raise ValueError(
-            f"it takes {size / 2**30:.1f} GiB, and the limit is {LARGEST_FILE // 2**30} GiB; keep a study of this size "
-            "in a checkpoint"
+            f"{path}: it takes {size / 2**30:.1f} GiB, and the limit is {LARGEST_FILE // 2**30} GiB. Keep a study of "
+            "this size in a checkpoint."
         )
 
 
@@ -34,7 +38,7 @@ def read_vector(file: h5py.File, name: str, dtype: Any, file_size: int) -> NDArr
     if filters != [known for known in (SHUFFLE, DEFLATE, CHECKSUM) if known in filters]:
         raise ValueError(f"its {name!r} is packed in an unknown way")
     chunk_bytes = vector.chunks[0] * vector.dtype.itemsize if vector.chunks else 0
-    if max(vector.nbytes, chunk_bytes) > EXPANSION * file_size + ALLOWANCE:
+    if max(vector.nbytes, chunk_bytes) > largest_vector(file_size):
         raise ValueError(f"its {name!r} would unpack to over {EXPANSION} times the file's size")
     if DEFLATE in filters:
         chunks: list[Any] = []

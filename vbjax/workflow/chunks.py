@@ -1,13 +1,12 @@
 """Fits a few subjects, here or on a worker, leaving out whatever a checkpoint holds."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from vbjax.core.fit import Fit
+from vbjax.core.fit import Fit, with_model
 from vbjax.core.study import Key
 from vbjax.inference.problem import Task
 from vbjax.io.checkpoints import Checkpoint
@@ -156,12 +155,6 @@ def _groups(job: Job, digests: dict[Key, str]) -> list[tuple[str, list[Key]]]:
 def _point(pair: Pair) -> Any:
     """The start, without the functions of an earlier fit's model, which play no part."""
     return with_model(pair.start, None) if type(pair.start) is Fit else pair.start
-
-
-def with_model(fit: Any, model: Any) -> Any:
-    changed = copy.copy(fit)
-    vars(changed)["model"] = model
-    return changed
 
 
 def _read(reader: Any) -> Any:

@@ -7,9 +7,9 @@ from typing import Any
 
 import vbjax
 from vbjax.core.errors import listed
-from vbjax.core.fit import Fit
+from vbjax.core.fit import Fit, with_model
 from vbjax.core.study import Key
-from vbjax.workflow.chunks import Chunk, Plan, tasks_by_key, with_model
+from vbjax.workflow.chunks import Chunk, Plan, tasks_by_key
 from vbjax.workflow.identity import Contents
 from vbjax.workflow.requests import Pair, Pairs
 

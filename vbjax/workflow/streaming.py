@@ -9,9 +9,10 @@ from os import PathLike
 from typing import Any
 
 from vbjax.core.errors import FitWarning, listed
+from vbjax.core.fit import with_model
 from vbjax.core.study import Key, Study
 from vbjax.io.checkpoints import Checkpoint
-from vbjax.workflow.chunks import Chunk, Plan, with_model
+from vbjax.workflow.chunks import Chunk, Plan
 from vbjax.workflow.job import shown
 from vbjax.workflow.requests import Pairs, Request
 
@@ -64,7 +65,6 @@ def _study(whole: Chunk, checkpoint: Checkpoint | None) -> Study:
 
 
 def _with_own_model(models: Mapping[Hashable, Any], key: Key, fit: Any) -> Any:
-    """A user's functions are neither stored nor sent back by a worker."""
     return with_model(fit, models[key[1]]) if getattr(fit, "model", "") is None else fit
 
 
