@@ -59,7 +59,7 @@ class Groups:
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.sizes.tolist(), self.lengths)).encode())
-        digest.update(np.ascontiguousarray(self.values))
+        digest.update(np.ascontiguousarray(self.values).data)
         return digest.hexdigest()
 
     def __getitem__(self, name: Hashable) -> Any:
@@ -90,7 +90,7 @@ class Groups:
     def matching(self, fitted: "Groups") -> "Groups":
         """The groups and features of `fitted`, in its order."""
         require_known(self.features, fitted.features, "group", "the new data")  # type: ignore[arg-type]
-        places = []
+        places: list[int] = []
         for name, labels in fitted.features.items():
             if name not in self.features:
                 raise ValueError(f"The new data lack the group {name!r}.")

@@ -37,7 +37,7 @@ class GFA(LatentModel):
 
     def prepare(self, data: Any, like: Groups | None = None) -> Groups:
         """New data must be `like` the fitted ones, which settles which axis holds the features."""
-        return samples.prepare(data, features_axis=like and -1)
+        return samples.prepare(data, features_axis=None if like is None else -1)
 
     def simulate(self, parameters: Any, data: Any, seed: int) -> dict[Hashable, Any]:
         count = data if isinstance(data, Integral) else len(self.prepare(data).values)

@@ -81,7 +81,7 @@ class Cohorts:
 
 @dataclass(frozen=True, eq=False)
 class Observation:
-    """q(C) q(d) q(phi) q(alpha). Row i of C has the covariance `axes diag(spreads[i]) axes'`, with its cohort's axes."""
+    """q(C) q(d) q(phi) q(alpha). Row i of C has covariance `axes diag(spreads[i]) axes'`, with its cohort's axes."""
 
     cohorts: Cohorts
     priors: Priors

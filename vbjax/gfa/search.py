@@ -74,7 +74,7 @@ class Landscape(ABC):
         return self.at(observation, point.processes and point.processes.keeping(kept))
 
     def fresh(self, latents: int, processes: Any, random: np.random.Generator) -> Point:
-        """Random loadings, then sweeps under a wide prior, so that no latent is switched off before it finds a signal."""
+        """Random loadings, then sweeps under a wide prior, so that none is switched off before it finds a signal."""
         variances = self.totals.variances
         loadings = random.standard_normal((len(variances), latents)) * np.sqrt(variances[:, None] / latents)
         point = self.at(self._around(loadings, self.totals.centres, 1 / variances), processes)

@@ -1,36 +1,45 @@
 """`save` and `load`: fits and studies as versioned netCDF."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import xarray as xr
 
 import vbjax
-from vbjax.core.fit import Fit, Status
+from vbjax.core.fit import Fit, Result, Status, with_model
 from vbjax.core.study import Study
 from vbjax.dcm.result import DCMFit
 from vbjax.io import records
 from vbjax.io.atomic import write_atomically
+from vbjax.io.bounded import largest_vector, read_vector, require_within_limit
+from vbjax.io.checkpoints import DAMAGE, Checkpoint
 
 FORMAT, FORMAT_VERSION = "vbjax", 1
 PREDICTION_TOLERANCE = 1e-6  # of the largest prediction
 
 
-def save(result: Fit | Study, path: str | PathLike[str]) -> None:
+def save(result: Result | Study, path: str | PathLike[str]) -> None:
     """Write a fit or a study, replacing any file of that name only once the new one is whole."""
-    if not isinstance(result, Fit | Study):
+    if not isinstance(result, Result | Study):
         raise TypeError(f"save needs a fit or a study, and then a path; got {type(result).__name__}.")
+    result = Study(dict(result.entries)) if isinstance(result, Study) else result  # any that are read on demand
     text, numbers = records.encode(result)
     dataset = _tables(result if isinstance(result, Study) else Study({("", ""): result}))
     dataset["records"] = "byte", np.frombuffer(text.encode(), np.uint8)
     dataset["numbers"] = "number", numbers
     dataset.attrs = {"format": FORMAT, "format_version": FORMAT_VERSION, "vbjax_version": vbjax.__version__}
     encoding = {"records": {"zlib": True, "fletcher32": True}, "numbers": {"fletcher32": bool(numbers.size)}}
-    write_atomically(path, dataset.to_netcdf(engine="h5netcdf", encoding=encoding))
+    contents = dataset.to_netcdf(engine="h5netcdf", encoding=encoding)
+    if len(text) > largest_vector(len(contents)):  # it packs so well that `load` would take it for an attack
+        contents = dataset.to_netcdf(engine="h5netcdf", encoding=encoding | {"records": {"fletcher32": True}})
+    require_within_limit(len(contents), path)
+    write_atomically(path, contents)
 
 
 def _tables(study: Study) -> xr.Dataset:
@@ -59,64 +68,61 @@ def _tables(study: Study) -> xr.Dataset:
 
 
 def load(path: str | PathLike[str], *, model: Any = None) -> Any:
-    """Read a fit or a study. No code in the file is run.
+    """Read a fit or a study, or the last study of a checkpoint's folder. No code in the file is run.
 
     Args:
         model: a user's functions are not saved. Give the `vb.Model` (for a study, one or several by name) to put it
             back in `fit.model`; it must reproduce the stored prediction.
     """
-    if not Path(path).is_file():
-        raise FileNotFoundError(f"{path}: no such file.")
-    try:
-        with xr.open_dataset(path, engine="h5netcdf", decode_cf=False) as dataset:
-            if dataset.attrs.get("format") != FORMAT:
-                raise ValueError("it has no vbjax format mark")
-            version = dataset.attrs["format_version"]
-            result = None
-            if version <= FORMAT_VERSION:
-                result = records.decode(dataset["records"].to_numpy().tobytes().decode(), dataset["numbers"].to_numpy())
-    except (OSError, ValueError, LookupError, RuntimeError) as error:
-        raise ValueError(f"{path}: it is truncated, damaged or not a file from vb.save ({error}).") from error
-    if result is None:
-        raise ValueError(
-            f"{path}: it has format version {version}, and this vbjax reads up to {FORMAT_VERSION}; upgrade it."
-        )
-    if model is None:
-        return _with_built_in_models(result)
-    if isinstance(result, Fit):
-        return _with_model(result, model)
-    models = model if isinstance(model, Mapping) else dict.fromkeys(result.models, model)
+    result = Checkpoint(path).latest() if Path(path).is_dir() else _read(path)
+    if isinstance(result, Result):
+        return _with_built_in_model(result, {}) if model is None else _with_model(result, model)
+    models = model if isinstance(model, Mapping) else {} if model is None else dict.fromkeys(result.models, model)
     if unknown := [name for name in models if name not in result.models]:
         raise ValueError(f"{path}: it has no model {unknown[0]!r}; its models are {result.models}.")
-    return Study(
-        {
-            key: _with_model(entry, models[key[1]]) if isinstance(entry, Fit) and key[1] in models else entry
-            for key, entry in result.entries.items()
-        }
-    )
-
-
-def _with_built_in_models(result: Fit | Study) -> Fit | Study:
     built: dict[str, Any] = {}
-
-    def restored(entry: Fit | str) -> Any:
-        if isinstance(entry, str) or entry.recipe is None:
-            return entry
-        from vbjax.behaviour.models import READY
-
-        name, settings = entry.recipe
-        if repr(entry.recipe) not in built:
-            built[repr(entry.recipe)] = READY[name](**settings)
-        return replace(entry, model=built[repr(entry.recipe)])
-
-    return (
-        restored(result)
-        if isinstance(result, Fit)
-        else Study({key: restored(entry) for key, entry in result.entries.items()})
+    return result.with_each(
+        lambda key, fit: _with_model(fit, models[key[1]]) if key[1] in models else _with_built_in_model(fit, built)
     )
 
 
-def _with_model(fit: Fit, model: Any) -> Fit:
+def _read(path: str | PathLike[str]) -> Any:
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"{path}: no such file.")
+    require_within_limit(size := Path(path).stat().st_size, path)
+    try:
+        with h5py.File(path) as file:
+            if file.attrs.get("format") != FORMAT:
+                raise ValueError("it has no vbjax format mark")
+            if (version := np.asarray(file.attrs["format_version"]).item()) <= FORMAT_VERSION:
+                text = read_vector(file, "records", np.uint8, size).tobytes().decode()
+                result = records.decode(text, read_vector(file, "numbers", float, size))
+                entries = result.entries.values() if isinstance(result, Study) else [result]
+                if not all(isinstance(entry, Result | str) for entry in entries):
+                    raise ValueError("it holds no fit or study")
+                return result
+    except (OSError, *DAMAGE) as error:
+        raise ValueError(f"{path}: it is truncated, damaged or not a file from vb.save ({error}).") from error
+    raise ValueError(
+        f"{path}: it has format version {version}, and this vbjax reads up to {FORMAT_VERSION}; upgrade it."
+    )
+
+
+def _with_built_in_model(fit: Any, built: dict[str, Any]) -> Any:
+    """`built` keeps the models made so far, for the fits that share them."""
+    if getattr(fit, "recipe", None) is None:
+        return fit
+    from vbjax.behaviour.models import READY
+
+    try:
+        if (text := json.dumps(fit.recipe, default=lambda array: array.tolist())) not in built:
+            built[text] = READY[fit.recipe[0]](**fit.recipe[1])
+    except DAMAGE as error:
+        raise ValueError(f"The saved recipe is not that of a ready model ({error}).") from error
+    return with_model(fit, built[text])
+
+
+def _with_model(fit: Any, model: Any) -> Fit:
     if isinstance(fit, DCMFit):
         return fit  # saved whole
     from vbjax.core.runs import per_run_prior

@@ -38,7 +38,7 @@ class Coefficients(NamedTuple):
             )
             frequencies = np.fft.rfftfreq(length)
             copies = np.where(2 * frequencies % 1 == 0, 1.0, 2.0)
-            waves = np.fft.rfft(trials.swapaxes(0, 1), axis=0, norm="ortho") * np.sqrt(copies)[:, None, None]
+            waves: Any = np.fft.rfft(trials.swapaxes(0, 1), axis=0, norm="ortho") * np.sqrt(copies)[:, None, None]
             if own.sum() > extended.shape[1]:  # only their inner products matter
                 waves = np.linalg.qr(waves, mode="r")
             for first in range(0, waves.shape[1], width):
@@ -71,7 +71,7 @@ class Coefficients(NamedTuple):
             moments = counts[:, None, None] * covariance.mT + means.mT.conj() @ means
             return jax.tree.map(jnp.add, sums, (value, pull_back((values.mT @ means.conj(), -moments / 2)))), None
 
-        zeros = 0.0, jax.tree.map(jnp.zeros_like, (message, processes))
+        zeros = jnp.zeros(()), jax.tree.map(jnp.zeros_like, (message, processes))
         return lax.scan(add, zeros, (self.values, self.frequencies, self.counts))[0]
 
     def _whitened(self, kernel: str, frequencies: Array, message: Message, processes: Processes) -> tuple[Array, Array]:

@@ -57,7 +57,7 @@ class MDLAG(GFA):
                 raise ValueError(f"{name} must be a positive number; got {value!r}.")
 
     def prepare(self, data: Any, like: Groups | None = None) -> Groups:
-        groups = trials.prepare(data, features_axis=like and -1)
+        groups = trials.prepare(data, features_axis=None if like is None else -1)
         width = self.bin_width or (like and like.bin_width) or groups.bin_width or 1.0
         if not np.isclose(groups.bin_width or width, width, atol=0):
             raise ValueError(f"The model has bin_width={width:g}, but the data were binned at {groups.bin_width:g}.")

@@ -74,7 +74,7 @@ def _windows(trials: Any, bin_width: float, units: int) -> tuple[Floats, Any]:
         )
     if lengths.sum() * units > MOST_COUNTS:
         raise ValueError(
-            f"That is {lengths.sum() * units:.2g} counts, over the limit of {MOST_COUNTS:.0g}. Are all times in one unit?"
+            f"That is {lengths.sum() * units:.2g} counts; the limit is {MOST_COUNTS:.0g}. Are all times in one unit?"
         )
     return windows[:, 0], lengths.astype(int)
 

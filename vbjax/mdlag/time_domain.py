@@ -22,7 +22,7 @@ MOST_BYTES = 8 * 2**30
 
 
 class Whitened(NamedTuple):
-    """z = values @ weights - shift, and its covariance by lag. The series are the latents of one group after another."""
+    """z = values @ weights - shift, and its covariance by lag. The series are each group's latents in turn."""
 
     weights: Array
     shift: Array
@@ -59,7 +59,12 @@ class Trials(NamedTuple):
             )
             return (predictors, jax.tree.map(jnp.add, sums, own)), None
 
-        zeros = 0.0, jnp.zeros_like(series.weights), jnp.zeros(size), jnp.zeros((bins + 1, size, size), complex)
+        zeros = (
+            jnp.zeros(()),
+            jnp.zeros_like(series.weights),
+            jnp.zeros(size),
+            jnp.zeros((bins + 1, size, size), complex),
+        )
         start = Predictors.start(series.covariances), zeros
         (_, (value, by_weights, by_shift, by_lag)), _ = lax.scan(add, start, (self.values, self.lengths, self.weights))
         # Each lag but the first stands on both sides of B's diagonal.
@@ -104,7 +109,7 @@ def require_room(groups: Groups, latents: int) -> None:
     bins, count = max(groups.trial_lengths), len(groups.sizes)
     if (needed := 8 * ARRAYS * bins * (count * latents) ** 2) > MOST_BYTES:
         raise ValueError(
-            f"The time domain would need {needed / 2**30:.0f} GiB for {bins} bins, {count} groups and {latents} latents, "
-            f"and the limit is {MOST_BYTES // 2**30}. Cut the trials with vb.mdlag.prepare(..., segment=bins), "
+            f"The time domain would need {needed / 2**30:.0f} GiB for {bins} bins, {count} groups and {latents} "
+            f"latents, and the limit is {MOST_BYTES // 2**30}. Cut the trials with vb.mdlag.prepare(..., segment=bins), "
             'or fit with method="frequency".'
         )

@@ -123,8 +123,8 @@ def _shared_lengths(trials: Mapping[Hashable, list[Floats]], may_be_swapped: boo
             and widths[first][0] > max(counts.values())
         ):
             raise ValueError(
-                f"The groups have different trials: their shapes are {shapes}. If the features come first, the axes are "
-                f"swapped: each group must be {LAYOUT}."
+                f"The groups have different trials: their shapes are {shapes}. If the features come first, the axes "
+                f"are swapped: each group must be {LAYOUT}."
             )
         raise ValueError(f"The groups have different trials: they hold {counts}. Each must hold the same trials.")
     is_valid = len(set(lengths.values())) == 1 and all(len(set(own)) == 1 for own in widths.values())
