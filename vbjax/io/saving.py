@@ -122,8 +122,8 @@ def _with_built_in_model(fit: Any, built: dict[str, Any]) -> Any:
     return with_model(fit, built[text])
 
 
-def _with_model(fit: Any, model: Any) -> Fit:
-    if isinstance(fit, DCMFit):
+def _with_model(fit: Any, model: Any) -> Any:
+    if isinstance(fit, DCMFit) or not isinstance(fit, Fit):
         return fit  # saved whole
     from vbjax.core.runs import per_run_prior
     from vbjax.inference.user.simulation import predict

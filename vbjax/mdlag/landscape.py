@@ -1,5 +1,6 @@
 """mDLAG's rounds: closed-form updates, then L-BFGS on everything at once with q(X) at its optimum."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from vbjax.inference.compilation import compiled
 from vbjax.mdlag import time_domain
 from vbjax.mdlag.batches import Batches
 from vbjax.mdlag.chart import Chart, Limits
+from vbjax.mdlag.echoes import echoes
 from vbjax.mdlag.frequency_domain import Coefficients, tapered
 from vbjax.mdlag.kernels import KERNELS, Processes
 from vbjax.mdlag.time_domain import Trials
@@ -23,6 +25,7 @@ from vbjax.mdlag.time_domain import Trials
 STEPS, RELEVANCE_STEPS = 25, 8
 STALL = 5  # a round ends early once this many steps gain a tenth of the tolerance
 FIRST_TIMESCALE = 2.0
+ECHOES = 2  # tried at each peak
 
 
 class Dynamic(Landscape):
@@ -98,6 +101,13 @@ class Dynamic(Landscape):
             callback=stop_if_stalled,
         )
         return best
+
+    def changes(self, point: Point) -> Iterator[Point]:
+        own = point.observation
+        if own.latents:
+            for echo in echoes(self.groups, self.centred, own, point.processes, self.limits.delay)[:ECHOES]:
+                yield self.at(self._around(echo.loadings, own.offsets, own.precisions), echo.processes)
+        yield from super().changes(point)
 
 
 def latent_means(observation: Observation, processes: Processes, kernel: str, groups: Groups, is_seen: Any) -> Floats:

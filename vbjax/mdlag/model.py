@@ -19,6 +19,9 @@ from vbjax.mdlag.landscape import Dynamic
 from vbjax.mdlag.result import MDLAGFit
 
 METHODS = ("time", "frequency")
+# The frequency method gives the exact one a start, unless that is cheap anyway: on short trials it spends latents on
+# their ends, and can lead to another peak.
+SHORT_TRIAL, FEW_SERIES = 64, 64  # bins; groups times latents
 ROUGH_TOLERANCE = 0.5  # for the frequency phase, when it is only a start
 
 
@@ -32,8 +35,8 @@ class MDLAG(GFA):
         latents: the most that there may be. Those that the data do not need are deleted, so start with a few spare.
         bin_width: the unit of timescales and delays. By default it is the data's own, or else one bin.
         kernel: "rbf" or "exp"; or "sg" or "expcos", which are those times a cosine with a learned frequency.
-        method: "time" is exact, and starts from the other's answer. "frequency" is far faster for long trials and many
-            groups, but its timescales and delays are too small unless trials are many timescales long.
+        method: "time" is exact. "frequency" is far faster for long trials and many groups, where it gives the other a
+            start, but its timescales and delays are too small unless trials are many timescales long.
         taper: for the frequency method, whether to weigh each trial by a Hamming window, which lessens that bias.
         max_timescale, max_delay: by default a typical trial's duration, and half of it.
     """
@@ -95,12 +98,13 @@ class MDLAG(GFA):
             if start is not None:
                 landscape = self.landscape(groups, latents, self.method)
                 return search.best(landscape, landscape.resumed(start.observation, start.processes))
-            rough = self.landscape(groups, latents, "frequency")
-            point = rough.fresh(self.latents, rough.first_processes(self.latents, random), random)
-            if self.method == "frequency":
-                return search.best(rough, point)
-            rough.tolerance = ROUGH_TOLERANCE
-            point = Search(search.max_rounds).best(rough, point)
+            is_cheap = max(groups.trial_lengths) <= SHORT_TRIAL and len(groups.sizes) * latents <= FEW_SERIES
+            first = self.landscape(groups, latents, self.method if is_cheap else "frequency")
+            point = first.fresh(self.latents, first.first_processes(self.latents, random), random)
+            if first.method == self.method:
+                return search.best(first, point)
+            first.tolerance = ROUGH_TOLERANCE
+            point = Search(search.max_rounds).best(first, point)
             exact = self.landscape(groups, point.observation.latents, "time")
             return search.best(exact, exact.at(point.observation, point.processes))
 

@@ -110,6 +110,6 @@ def require_room(groups: Groups, latents: int) -> None:
     if (needed := 8 * ARRAYS * bins * (count * latents) ** 2) > MOST_BYTES:
         raise ValueError(
             f"The time domain would need {needed / 2**30:.0f} GiB for {bins} bins, {count} groups and {latents} "
-            f"latents, and the limit is {MOST_BYTES // 2**30}. Cut the trials with vb.mdlag.prepare(..., segment=bins), "
-            'or fit with method="frequency".'
+            f"latents, and the limit is {MOST_BYTES // 2**30}. Cut the trials with "
+            'vb.mdlag.prepare(..., segment=bins), or fit with method="frequency".'
         )

@@ -1,6 +1,7 @@
 """What the figures have in common."""
 
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 
 from vbjax.core.data import Data
 
@@ -8,6 +9,8 @@ MOST_SERIES = 12
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, VERMILION, GREEN, GREY = "#0072B2", "#D55E00", "#007A5A", "#8C8C8C"
+PALETTE = BLUE, VERMILION, GREEN, "#CC79A7", "#E69F00", "#56B4E9", "#000000"
+DIVERGING = LinearSegmentedColormap.from_list("", [BLUE, "white", VERMILION])
 
 
 def plain(text: object) -> str:
