@@ -65,6 +65,8 @@ def test_a_table_as_people_save_it_gives_the_clean_result(saved, text):
         ("V1;V5\n0.5;1\n0,25;2\n", "decimal marks disagree"),
         (CLEAN + "1,2\n", "row 5 has 2 cells"),
         (CLEAN + "1,2,3,4\n", "row 5 has 4 cells"),
+        (CLEAN + "Total,1,2\n", "row 5 begins with 'Total'"),
+        (CLEAN.replace("SPC", "SPC\n,,%"), "row 2 has '%' and no number"),
         (CLEAN + CLEAN, "row 5 repeats the header"),
         (CLEAN + ",,\n1,2,3\n", "row 5 is empty"),
         ("V1\n1.5\n\n2.5\n", "row 3 is empty"),
@@ -118,10 +120,10 @@ def test_excel(tmp_path):
     book, path = openpyxl.Workbook(), tmp_path / "series.XLSX"
     for row in [["A title"], [], ["V1", "V5", "SPC"], *VALUES]:
         book.active.append(row)
-    book.create_sheet("unused")
+    book.create_sheet("unused").append(["A note"])
     book.save(path)
     np.testing.assert_array_equal(vb.io.read_series(path), VALUES)
-    book["unused"].append(["note"])
+    book["unused"].append([2])
     book.save(path)
     with pytest.raises(ValueError, match="sheets 'Sheet', 'unused'"):
         vb.io.read_series(path)
@@ -139,10 +141,7 @@ def test_a_missing_sample_is_kept_in_place_and_reported(saved):
 
 def test_confounds(saved):
     text = "a\ta_derivative1\tb\n1\tn/a\t5\n2\t1\t6\n5\t3\t7\n6\t2\t8\n"
-    assert vb.io.read_confounds(saved(text), ["A*"]).to_dict("list") == {
-        "a": [1, 2, 5, 6],
-        "a_derivative1": [2, 1, 3, 2],
-    }
+    np.testing.assert_array_equal(vb.io.read_confounds(saved(text), ["A*"]).T, [[1, 2, 5, 6], [np.nan, 1, 3, 2]])
     with pytest.raises(ValueError, match="column 'b' has no value in row 4"):
         vb.io.read_confounds(saved(text.replace("7", "n/a")))
     with pytest.raises(ValueError, match="No column matches 'c\\*'"):
@@ -193,7 +192,7 @@ def test_the_resting_series_and_the_confounds_of_the_reference(reference):
     assert vb.io.read_confounds(path, ["motion24", "cosines"]).shape == (30, 25)
     with pytest.warns(UserWarning, match="84 confounds for only 30 scans"):
         table = vb.io.read_confounds(path, "*")
-    assert table.notna().all(axis=None)
+    assert table.isna().sum(axis=None) == 22
     np.testing.assert_allclose(table[1:], pd.read_csv(path, sep="\t")[1:])
 
 

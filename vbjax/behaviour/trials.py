@@ -16,7 +16,7 @@ from vbjax.inference.user.functions import freeze
 
 # Columns that stand for a name when no column has it.
 ALIASES = {
-    "subject": ("subjid", "participant_id", "participant"),
+    "subject": ("subjid", "subj_id", "subject_id", "participant_id", "participant"),
     "reward": ("outcome",),
     "rt": ("response_time",),
 }

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from vbjax.core.errors import listed, require_known
+from vbjax.io.numerals import is_number
 
 Row = tuple[int, list[str]]  # its number in the file, from 1, and its cells
 
@@ -102,6 +103,8 @@ def sheet_rows(path: Path, sheet: str | None) -> list[Row]:
             filled = {own.title: rows for own in wanted if (rows := _sheet_cells(own))}
     except (zipfile.BadZipFile, LookupError, SyntaxError, TypeError, EOFError) as error:
         raise ValueError(f"it is damaged, protected by a password or not an Excel workbook ({error}).") from error
+    tables = {name: rows for name, rows in filled.items() if any(any(map(is_number, cells)) for _, cells in rows)}
+    filled = tables or filled  # a sheet without numbers holds notes
     if len(filled) > 1:
         raise ValueError(f"it has the sheets {listed(filled)}; choose one with sheet=.")
     return next(iter(filled.values()), [])

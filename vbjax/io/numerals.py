@@ -17,7 +17,6 @@ NUMBER = {
     )
     for mark, other in OTHER_MARK.items()
 }
-WHOLE = re.compile(r"[-+]?\d{1,15}")
 LABEL = re.compile(r"0\d+|\d{16,}")  # digits that would not survive as a number
 
 
@@ -49,8 +48,6 @@ def typed(cells: pd.Series, decimal: str | None, usual_mark: Callable[[], str | 
     marks = [mark for mark in marks_of(present) if decimal in (None, mark)]
     if not marks or (all(map(str.isdigit, present)) and any(map(LABEL.fullmatch, present))):
         return as_text(cells)
-    if len(present) == len(distinct) and all(map(WHOLE.fullmatch, present)):
-        return pd.Series(np.array(list(map(int, distinct)))[codes], cells.index)
     mark: Any = marks[0]
     if len(marks) > 1 and (marked := next((cell for cell in present if "," in cell or "." in cell), None)):
         mark = usual_mark()
@@ -62,7 +59,8 @@ def typed(cells: pd.Series, decimal: str | None, usual_mark: Callable[[], str | 
         mark = mark or "."
     plain = str.maketrans({OTHER_MARK[mark]: None, mark: ".", "\u2212": "-"})
     values = np.array([np.nan if cell in MISSING else float(cell.translate(plain)) for cell in distinct])
-    return pd.Series(values[codes], cells.index)
+    is_whole = (np.abs(values) < 2**53).all() and (values == values.round()).all()
+    return pd.Series(values.astype(int if is_whole else float)[codes], cells.index)
 
 
 def as_numbers(column: pd.Series, *, gaps: bool = False) -> pd.Series:

@@ -49,7 +49,7 @@ def read_series(path: FilePath, regions: Sequence[str] | None = None, **options:
 def read_confounds(path: FilePath, columns: Sequence[str] | None = None, **options: Any) -> pd.DataFrame:
     """A column per confound and a row per scan. The file may lack a header, as SPM's `rp_*.txt` does.
 
-    A gap in the first row, where a derivative has no value, takes the column's mean. Any other gap raises.
+    A gap in the first row, where a derivative has no value, is NaN, which `vb.dcm.prepare` accepts. Any other raises.
 
     Args:
         columns: names, patterns such as "a_comp_cor_0[0-4]", or the sets "motion", "motion24", "wm_csf",
@@ -98,4 +98,5 @@ def _chosen(sheet: Sheet, name: str) -> list[str]:
 
 def _confound(sheet: Sheet, name: str) -> pd.Series:
     values = sheet.numbers(name, gaps=True)
-    return values.fillna(as_numbers(values.iloc[1:]).mean())
+    as_numbers(values.iloc[1:])
+    return values

@@ -16,6 +16,7 @@ from vbjax.io.cells import SAMPLED_ROWS, WORKBOOKS, Row, sheet_rows, text_rows
 from vbjax.io.matlab import FilePath, naming
 
 LONGEST_TITLE = 30  # rows
+SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 ROW_LABELS = ""  # the name that pandas and R give to a first column of row labels
 
 
@@ -165,6 +166,19 @@ def _header_place(rows: list[Row], header: int | None) -> int:
     raise ValueError(f"none of its first {LONGEST_TITLE} rows names every column; give that row's number as header=.")
 
 
+def _require_only_data(rows: list[Row]) -> None:
+    """Units below the header, or totals at the foot, would pass for data in the columns that they leave plausible."""
+    number, first = rows[0]
+    if len(rows) > 1 and not any(map(numerals.is_number, first)):
+        for cell, below in zip(first, rows[1][1], strict=True):
+            if cell not in numerals.MISSING and numerals.is_number(below):
+                raise ValueError(f"row {number} has {cell!r} and no number, as a row of units has; delete it.")
+    number, last = rows[-1]
+    place, label = next((place, cell) for place, cell in enumerate(last) if cell)
+    if label.lower().rstrip(":") in SUMMARIES and sum(cells[place] == label for _, cells in rows) == 1:
+        raise ValueError(f"row {number} begins with {label!r}, so it sums up the others; delete it.")
+
+
 def _frame(titles: list[str], rows: list[Row]) -> pd.DataFrame:
     if not rows:
         raise ValueError(f"it has no rows of data below the header {listed(titles[:8])}.")
@@ -177,6 +191,7 @@ def _frame(titles: list[str], rows: list[Row]) -> pd.DataFrame:
         del cells[width:]
         if cells == titles and not all(map(numerals.is_number, filter(None, titles))):
             raise ValueError(f"row {number} repeats the header, as where two files were joined.")
+    _require_only_data(rows)
     table = pd.DataFrame(
         [cells for _, cells in rows], pd.Index([number for number, _ in rows], name="row"), titles, dtype=object
     )
