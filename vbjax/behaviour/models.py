@@ -23,6 +23,7 @@ from vbjax.core.model import Model
 from vbjax.core.priors import LogitNormal
 from vbjax.core.sources import Bernoulli, Categorical
 
+MOST_ARMS = 1000
 READY: dict[str, Callable[..., Model]] = {}
 
 
@@ -51,8 +52,8 @@ def q_learning(arms: int = 2, rates: int = 1, initial: float = 0.0) -> Model:
 
     With two rates, `rate_positive` applies when the reward beats the value, and `rate_negative` when it falls short.
     """
-    if arms < 2 or rates not in (1, 2):
-        raise ValueError(f"q_learning needs at least 2 arms, and 1 or 2 rates; got {arms} and {rates}.")
+    if not 2 <= arms <= MOST_ARMS or rates not in (1, 2):
+        raise ValueError(f"q_learning needs from 2 to {MOST_ARMS} arms, and 1 or 2 rates; got {arms} and {rates}.")
     names = ["rate"] if rates == 1 else ["rate_positive", "rate_negative"]
 
     def evolve(x: Any, p: Any, u: Any) -> Any:

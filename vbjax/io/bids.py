@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -103,12 +103,24 @@ def entities(path: Path) -> dict[str, str]:
     return {key: str(int(value)) if key == "run" and value.isdigit() else value for key, value in pairs}
 
 
-def inherited(path: Path, ending: str, folder: Path | None = None, **changed: str) -> list[Path]:
+def ending_in(folder: Path, ending: str) -> list[Path]:
+    files = folder.iterdir() if folder.is_dir() else ()
+    return [file for file in files if f"_{file.name}".endswith(f"_{ending}") and not file.name.startswith(".")]
+
+
+def inherited(
+    path: Path,
+    ending: str,
+    folder: Path | None = None,
+    listing: Callable[[Path, str], list[Path]] = ending_in,
+    **changed: str,
+) -> list[Path]:
     """The files that apply to `path` under BIDS's principle of inheritance, the most specific last.
 
     Args:
         ending: such as "events.tsv"; or an extension alone, for files with the suffix of `path`.
         folder: where to look, and above it; by default beside `path`.
+        listing: a cached `ending_in`, where thousands of runs share a folder.
         **changed: entities in which the files differ from `path`.
     """
     if ending.startswith("."):
@@ -117,10 +129,8 @@ def inherited(path: Path, ending: str, folder: Path | None = None, **changed: st
     for level in _levels((folder or path.parent).absolute()):
         fitting = [
             file
-            for file in (level.iterdir() if level.is_dir() else ())
-            if (file.name == ending or file.name.endswith(f"_{ending}"))
-            and not file.name.startswith(".")
-            and (file.name.split(".")[0] == path.name.split(".")[0] or _is_bids(file))
+            for file in listing(level, ending)
+            if (file.name.split(".")[0] == path.name.split(".")[0] or _is_bids(file))
             and entities(file).items() <= own.items()
         ]
         found += sorted(fitting, key=lambda file: (len(entities(file)), file.name), reverse=True)

@@ -1,0 +1,55 @@
+"""Finds and checks the data of a behavioural study."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import pandas as pd
+
+from vbjax.behaviour.trials import prepare
+from vbjax.core.names import find_name, folded
+from vbjax.io.tables import read_table
+from vbjax.pipeline import locating
+from vbjax.pipeline.findings import Findings
+from vbjax.pipeline.imaging import Subjects
+from vbjax.pipeline.settings import Settings
+from vbjax.workflow.families import Tasks
+
+
+def subjects(settings: Settings, models: dict[str, Any], findings: Findings) -> Subjects:
+    """The tables are joined, so that choices are coded alike for everyone."""
+    found, options = Subjects({}, {}, []), settings.trials.given()
+    files, tables = [], {}
+    with findings.at("[files] trials"):
+        if settings.files.trials is None:
+            raise ValueError("Give the path of the table of trials.")
+        files = locating.matches(settings.files.trials, settings)
+    for names, file in files:
+        with findings.at(file):
+            table = read_table(file, **settings.files.reading)
+            if len(files) > 1:
+                table = table.rename(columns=folded).set_axis([f"{row} of {file.name}" for row in table.index])
+                if tables and (lacking := next(iter(tables.values())).columns.difference([*table, *names]).tolist()):
+                    findings.note(file, f"It lacks the columns {lacking}, which count as missing.")
+            tables[file] = table.assign(**names)
+            options = {name: name for name in names} | options
+    if not tables or not models:
+        return found
+    with findings.at(files[0][1] if len(files) == 1 else "[files] trials"):
+        data = prepare(list(models.values()), pd.concat(tables.values()), **options)
+        for sentence in filter(None, next(iter(data.values())).coding.values()):
+            findings.note("", sentence)
+        build = Tasks()
+        for key, own in locating.chosen({_as_text(key): own for key, own in data.items()}, settings, findings).items():
+            checked = Findings(findings.folder)
+            for model in models.values():
+                with checked.at(locating.label(key)):
+                    build(model, own)
+            if checked.faults:
+                found.faults[key] = checked
+            else:
+                found.data[key] = own
+    return found
+
+
+def _as_text(key: Any) -> Hashable:
+    return tuple(map(str, key)) if isinstance(key, tuple) else str(key)

@@ -1,0 +1,187 @@
+"""One subject's files as data for a DCM. This runs wherever the subject is fitted."""
+
+import hashlib
+import json
+from collections.abc import Hashable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import vbjax
+from vbjax.core.errors import listed
+from vbjax.core.names import folded
+from vbjax.dcm.tables import prepare
+from vbjax.io.atomic import write_atomically
+from vbjax.io.bids import Sidecar, inherited, read_sidecar
+from vbjax.io.events import read_events
+from vbjax.io.images import open_image
+from vbjax.io.regions import Region, read_regions
+from vbjax.io.series import read_confounds, read_series
+from vbjax.io.spm_onsets import read_onsets
+from vbjax.pipeline.findings import Findings, told
+from vbjax.pipeline.locating import Run, label
+from vbjax.pipeline.settings import Events, Scans
+
+REGION_IMAGES = ("mask", "atlas", "statistic")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What all subjects share. `regions` has None for a column of a table, and `inputs` is empty at rest."""
+
+    folder: Path
+    cache: Path
+    reading: dict[str, Any]
+    scans: Scans
+    events: Events
+    inputs: dict[str, list[str]]
+    regions: dict[str, Region | None]
+
+
+@dataclass
+class Reading:
+    findings: Findings
+    recordings: list[Any] = field(default_factory=list)
+    conditions: set[str] = field(default_factory=set)
+    regions: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def data(self) -> Any:
+        return self.recordings[0] if len(self.recordings) == 1 else self.recordings
+
+
+def load(key: Hashable, runs: list[Run], recipe: Recipe) -> Any:
+    reading = read(key, runs, recipe)
+    if reading.findings.faults:
+        raise ValueError(" ".join(told(reading.findings.faults)))
+    return reading.data
+
+
+def read(key: Hashable, runs: list[Run], recipe: Recipe) -> Reading:
+    """Every file is read, whatever is wrong with the others."""
+    reading = Reading(Findings(recipe.folder))
+    has_events = [_read_run(run, label(key), recipe, reading) for run in runs]
+    if all(has_events):
+        for name, members in recipe.inputs.items():
+            absent = [member for member in members if member not in reading.conditions]
+            if absent == members:
+                found = listed(sorted(reading.conditions))
+                reading.findings.fault(label(key), f"The input {name!r} has no event; the trial types are {found}.")
+            elif absent:
+                reading.findings.note(label(key), f"The input {name!r} has no event of {listed(absent)}.")
+    return reading
+
+
+def _read_run(run: Run, who: str, recipe: Recipe, reading: Reading) -> bool:
+    """Whether its events could be read."""
+    findings, files, before = reading.findings, run.files, len(reading.findings.faults)
+    who += f", run {run.names['run']}" if "run" in run.names else ""
+    for fault in run.faults:
+        findings.fault(who, fault)
+    timing = events = confounds = series = None
+    with findings.at(who):
+        timing = _timing(run, recipe.scans, findings, who)
+    if "events" in files and recipe.inputs:
+        with findings.at(files["events"]):
+            events = _events(files["events"], recipe, timing.tr if timing else 1.0)
+            reading.conditions |= set(events["trial_type"])
+    if "confounds" in files and recipe.scans.confounds != []:
+        with findings.at(files["confounds"]):
+            confounds = read_confounds(files["confounds"], recipe.scans.confounds, **recipe.reading)
+    source = files.get("series") or files["images"]
+    with findings.at(source):
+        if "series" in files:
+            series = read_series(source, list(recipe.regions), **recipe.reading)
+        scans = open_image(source, 4).shape[3] if series is None else len(series)
+        if confounds is not None and len(confounds) != scans:
+            raise ValueError(f"it has {scans} scans, but its confounds have {len(confounds)} rows.")
+    if timing is None or len(findings.faults) > before or (recipe.inputs and events is None) or not recipe.regions:
+        return events is not None
+
+    common = {"confounds": confounds, "events": events, "high_pass": recipe.scans.high_pass or None, "tr": timing.tr}
+    if series is None:
+        with findings.at(source):
+            series, found = _extracted(run, recipe, common | {"slice_time": timing.sampled_at})
+            for name, details in found.items():
+                reading.regions.append(run.names | {"image": source.name, "region": name} | details)
+                if details["moved"]:
+                    findings.note(who, f"The centre of {name!r} moved {details['moved']:.1f} mm to an active voxel.")
+    if series is not None:
+        with findings.at(who):
+            reading.recordings.append(_prepared(series, timing, recipe, common))
+    return events is not None
+
+
+def _prepared(series: pd.DataFrame, timing: Sidecar, recipe: Recipe, common: dict[str, Any]) -> Any:
+    inputs = None
+    if recipe.inputs:
+        present = set(common["events"]["trial_type"])
+        inputs = {name: own for name, members in recipe.inputs.items() if (own := [m for m in members if m in present])}
+        if not inputs:
+            common, inputs = common | {"events": None}, None
+    scanner = {"slice_times": timing.sampled_at, "echo_time": timing.echo_time, "field_strength": timing.field_strength}
+    return prepare(series, inputs=inputs, centre=recipe.events.centre, **scanner, **common)
+
+
+def _timing(run: Run, scans: Scans, findings: Findings, who: str) -> Sidecar:
+    """The study file overrules the sidecars."""
+    if "sidecar" in run.files:
+        files = [run.files["sidecar"]]
+    else:
+        files = run.sidecars or (inherited(run.files["images"], ".json") if "images" in run.files else [])
+    stored = read_sidecar(*files)
+    given = scans.given("tr", "echo_time", "field_strength", "slice_time")
+    for name, value in given.items():
+        own = stored.sampled_at if name == "slice_time" else getattr(stored, name)
+        if own is not None and abs(own - value) > 1e-3:
+            findings.note(who, f"[scans] {name} is {value:g}, and overrules the sidecar's {own:g}.")
+    timing = replace(stored, start_time=given.pop("slice_time", stored.start_time), **given)
+    if timing.tr is None:
+        raise ValueError("The time between scans is unknown; give [scans] tr, or a sidecar with RepetitionTime.")
+    return timing
+
+
+def _events(path: Path, recipe: Recipe, tr: float | None) -> pd.DataFrame:
+    options = recipe.events
+    if path.suffix.lower() == ".mat":
+        if options.units is None:
+            raise ValueError('SPM\'s files do not say their units; give [events] units = "seconds" or "scans".')
+        events = read_onsets(path, units=options.units, tr=tr, duration=options.duration)
+    elif options.units == "scans":
+        raise ValueError("A table's onsets must be in seconds; [events] units is for SPM's files.")
+    else:
+        chosen = options.given("modulators", "duration") | {"condition": options.condition or None}
+        events = read_events(path, **chosen, **recipe.reading)
+    used = {member for members in recipe.inputs.values() for member in members}
+    alike = {folded(member): member for member in used}
+    for kind in events["trial_type"].unique():
+        if kind not in used and folded(kind) in alike:
+            raise ValueError(f"it has the trial type {kind!r}, but the study file writes {alike[folded(kind)]!r}.")
+    return events
+
+
+def _extracted(run: Run, recipe: Recipe, options: dict[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Images are slow to read, so their series are kept under a digest of all that made them."""
+    regions: dict[str, Any] = {
+        name: replace(region, **{key: run.files[own] for key in REGION_IMAGES if (own := getattr(region, key))})
+        for name, region in recipe.regions.items()
+        if region is not None
+    }
+    options = options | {"brain_mask": run.files.get("brain_mask")} | recipe.scans.given("whiten", "scale")
+    described = [vbjax.__version__, run.files["images"], options, {name: asdict(own) for name, own in regions.items()}]
+    file = recipe.cache / f"{hashlib.sha256(json.dumps(described, default=_described).encode()).hexdigest()[:32]}.json"
+    if not file.is_file():
+        series = read_regions(run.files["images"], regions, **options)
+        recipe.cache.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, json.dumps([series.to_dict("list"), series.attrs["regions"]]).encode())
+    columns, details = json.loads(file.read_bytes())
+    return pd.DataFrame(columns), details
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        return value.to_dict("list")
+    status = value.stat()
+    return [str(value.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
