@@ -23,7 +23,7 @@ from vbjax.core.model import Model
 from vbjax.core.priors import LogitNormal
 from vbjax.core.sources import Bernoulli, Categorical
 
-MOST_ARMS = 1000
+MOST_ARMS = 1000  # a file names this number, and must not be able to exhaust the memory
 READY: dict[str, Callable[..., Model]] = {}
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from vbjax.behaviour.coding import plain
 from vbjax.core.data import Data
 from vbjax.core.errors import listed, require_known, require_unique
+from vbjax.core.faults import gathered
 from vbjax.core.model import Model
 from vbjax.core.names import find_name, folded
 from vbjax.inference.user.design import signature
@@ -135,8 +136,7 @@ def _as_data(table: pd.DataFrame, models: list[Model], asked_for: list[str]) -> 
         frozen = freeze(model, signature(data.inputs), {})
         read |= frozen.read_by_observe | frozen.read_by_evolve
     require_known(asked_for, sorted({*read, *sources, "subject", "trial"}), "source or input", "columns")
-    for name in sorted(read.intersection(unusable)):
-        _needed(table[name])
+    gathered(lambda name: _needed(table[name]), sorted(read.intersection(unusable)))
     return data.replace(inputs={name: values for name, values in data.inputs.items() if name in read})
 
 

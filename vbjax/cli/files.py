@@ -8,10 +8,10 @@ import pandas as pd
 import typer
 
 import vbjax as vb
+from vbjax.cli.codes import BAD_INPUT, POOR_FIT, SUCCESS
 from vbjax.core.study import Key
-from vbjax.io.atomic import write_atomically
+from vbjax.reporting.tables import write_table
 
-SUCCESS, POOR_FIT, BAD_INPUT = 0, 1, 2
 HEADINGS = {
     "subject": "subject",
     "visit": "visit",
@@ -61,7 +61,7 @@ def fit(files: list[Path], outputs: Outputs, priors: str, echo_time: float | Non
 def check(files: list[Path], outputs: Outputs, echo_time: float | None) -> int:
     saved = [file for file in files if file.suffix.lower() == ".nc"]
     collection = vb.io.read_dcms([file for file in files if file not in saved], echo_time=echo_time)
-    entries, paths = collection.study.entries, collection.paths
+    entries, paths = dict(collection.study.entries), collection.paths
     for file in saved:
         try:
             result = vb.load(file)
@@ -95,9 +95,9 @@ def _report(study: vb.Study, paths: dict[Key, str], outputs: Outputs, show_warni
         if outputs.study and not unusable.all():
             vb.save(study, outputs.study)
         if outputs.table:
-            _write_table(table, outputs.table)
+            write_table(table, outputs.table)
         if outputs.parameters and not unusable.all():
-            _write_table(_parameters(study), outputs.parameters)
+            write_table(_parameters(study), outputs.parameters)
     except OSError as error:
         typer.echo(f"Error: the results could not be written: {error}", err=True)
         return BAD_INPUT
@@ -107,11 +107,3 @@ def _report(study: vb.Study, paths: dict[Key, str], outputs: Outputs, show_warni
 def _parameters(study: vb.Study) -> pd.DataFrame:
     summaries = {key: entry.summary() for key, entry in study.entries.items() if not isinstance(entry, str)}
     return pd.concat(summaries, names=["subject", "model"]).reset_index()
-
-
-def _write_table(table: pd.DataFrame, path: Path) -> None:
-    def as_text(cell: Any) -> Any:
-        """A spreadsheet would run a name such as =1+1 as a formula."""
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@")) else cell
-
-    write_atomically(path, table.map(as_text).to_csv(sep="\t", index=False).encode())

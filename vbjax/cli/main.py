@@ -22,6 +22,13 @@ class Priors(StrEnum):
     ESTIMATED_NOISE = "estimated_noise"
 
 
+class Kind(StrEnum):
+    TASK = "task"
+    BIDS = "bids"
+    SPECTRAL = "spectral"
+    BEHAVIOUR = "behaviour"
+
+
 Table = Annotated[Path | None, typer.Option(help="Write the table of results here, tab-separated.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace output files that exist.")]
 EchoTime = Annotated[float | None, typer.Option(help="Echo time in seconds. SPM uses 0.04 whatever the file says.")]
@@ -40,6 +47,42 @@ def main(
     ] = False,
 ) -> None:
     """Variational Bayesian modelling of brain and behaviour."""
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where to write; it is made if absent.")] = Path(),
+    kind: Annotated[
+        Kind, typer.Option(help="Task DCM from tables or from fMRIPrep's images, resting state, or choices.")
+    ] = Kind.TASK,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a commented study.toml, with simulated data to run it on."""
+    from vbjax.cli import studies
+
+    studies.init(folder, kind.value, overwrite)
+
+
+@app.command()
+def run(
+    study: Annotated[Path, typer.Argument(help="The study file; vbjax init writes one.")] = Path("study.toml"),
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The folder for the results.")] = None,
+    scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address, to fit on its workers.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the file and every input, and fit nothing.")
+    ] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run a study file, from the data to a report.
+
+    A run that was stopped goes on where it stopped, and unchanged fits are reused.
+
+    Exit code 0: all is done. 1: the report is written, but a fit or a later step failed. 2: the study has faults, or
+    the results could not be written.
+    """
+    from vbjax.cli import studies
+
+    raise typer.Exit(studies.run(study, output, overwrite, scheduler, dry_run))
 
 
 @app.command()
@@ -86,8 +129,11 @@ def check(
 
 
 @app.command()
-def demo(figure: Annotated[Path, typer.Option(help="Where to write the figure.")] = Path("vbjax-demo.png")) -> None:
+def demo(
+    figure: Annotated[Path | None, typer.Option(help="Where to write the figure; by default vbjax-demo.png.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
     """Simulate a small study, fit three models, compare their evidences, and draw a figure."""
-    from vbjax.cli.demo import run
+    from vbjax.cli import demo as commands
 
-    run(figure)
+    commands.run(figure, overwrite)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from vbjax.core.errors import listed, require_known
-from vbjax.io.faults import gathered
+from vbjax.core.faults import gathered
 from vbjax.io.matlab import FilePath, naming
 from vbjax.io.numerals import as_numbers
 from vbjax.io.tables import Sheet

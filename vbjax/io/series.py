@@ -9,7 +9,7 @@ import pandas as pd
 
 from vbjax.core.errors import listed
 from vbjax.core.names import folded
-from vbjax.io.faults import gathered
+from vbjax.core.faults import gathered
 from vbjax.io.matlab import FilePath, naming
 from vbjax.io.numerals import as_numbers
 from vbjax.io.tables import ROW_LABELS, Sheet

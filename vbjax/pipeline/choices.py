@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from vbjax.behaviour.trials import prepare
-from vbjax.core.names import find_name, folded
+from vbjax.core.names import folded
 from vbjax.io.tables import read_table
 from vbjax.pipeline import locating
 from vbjax.pipeline.findings import Findings
@@ -18,7 +18,8 @@ from vbjax.workflow.families import Tasks
 def subjects(settings: Settings, models: dict[str, Any], findings: Findings) -> Subjects:
     """The tables are joined, so that choices are coded alike for everyone."""
     found, options = Subjects({}, {}, []), settings.trials.given()
-    files, tables = [], {}
+    files: list[Any] = []
+    tables: list[pd.DataFrame] = []
     with findings.at("[files] trials"):
         if settings.files.trials is None:
             raise ValueError("Give the path of the table of trials.")
@@ -28,14 +29,15 @@ def subjects(settings: Settings, models: dict[str, Any], findings: Findings) -> 
             table = read_table(file, **settings.files.reading)
             if len(files) > 1:
                 table = table.rename(columns=folded).set_axis([f"{row} of {file.name}" for row in table.index])
-                if tables and (lacking := next(iter(tables.values())).columns.difference([*table, *names]).tolist()):
+                if tables and (lacking := tables[0].columns.difference([*table, *names]).tolist()):
                     findings.note(file, f"It lacks the columns {lacking}, which count as missing.")
-            tables[file] = table.assign(**names)
+            tables.append(table.assign(**names))
             options = {name: name for name in names} | options
     if not tables or not models:
         return found
-    with findings.at(files[0][1] if len(files) == 1 else "[files] trials"):
-        data = prepare(list(models.values()), pd.concat(tables.values()), **options)
+    place, table, before = files[0][1] if len(files) == 1 else "[files] trials", pd.concat(tables), len(findings.faults)
+    with findings.at(place):
+        data = prepare(list(models.values()), table, **options)
         for sentence in filter(None, next(iter(data.values())).coding.values()):
             findings.note("", sentence)
         build = Tasks()
@@ -48,6 +50,9 @@ def subjects(settings: Settings, models: dict[str, Any], findings: Findings) -> 
                 found.faults[key] = checked
             else:
                 found.data[key] = own
+    for model in models.values() if len(findings.faults) > before and "columns" not in options else ():
+        with findings.at(place):  # each may lack something else
+            prepare(model, table, **options)
     return found
 
 

@@ -55,7 +55,12 @@ def check_comparison(settings: Settings, keys: Sequence[Hashable], findings: Fin
 
 
 def second_level(
-    settings: Settings, group: Group, models: dict[str, Any], data: dict[Hashable, Any], keys: list[Hashable], findings: Findings
+    settings: Settings,
+    group: Group,
+    models: dict[str, Any],
+    data: dict[Hashable, Any],
+    keys: list[Hashable],
+    findings: Findings,
 ) -> SecondLevel:
     """`keys` has the faulty subjects too, whom `data` lacks."""
     names = list(settings.top.models or models)
@@ -101,7 +106,9 @@ def _covariates(sheet: Sheet, names: list[str], keys: list[Hashable], findings: 
     listed_keys = list(map(matched, sheet.text(subject), sheet.text(visit or subject)))
     rows = dict(zip(listed_keys, sheet.cells.index, strict=True))
     if len(rows) < len(listed_keys):
-        raise ValueError(f"it has several rows for {some(key[0] for key, count in Counter(listed_keys).items() if count > 1)}.")
+        raise ValueError(
+            f"it has several rows for {some(key[0] for key, count in Counter(listed_keys).items() if count > 1)}."
+        )
     wanted = {key: rows.get(matched(*subject_and_visit(key))) for key in keys}
     for key in [key for key, row in wanted.items() if row is None]:
         findings.fault(label(key), f"There is no row for this subject in {path.name}.")

@@ -10,7 +10,6 @@ import joblib
 from tqdm.auto import tqdm
 
 from vbjax.core.errors import listed, require_known
-from vbjax.core.study import subject_and_visit
 from vbjax.dcm.model import DCM
 from vbjax.pipeline import locating, models, recordings
 from vbjax.pipeline.findings import Findings
@@ -74,7 +73,10 @@ def _recipe(settings: Settings, inputs: list[str], cache: Path, findings: Findin
         regions = models.regions(settings, findings)
         regions = regions if len(regions) == len(names) else {}
     members = {name: settings.events.inputs.get(name, [name]) for name in inputs}
-    return Recipe(settings.folder, cache, files.reading, settings.scans, settings.events, members, regions)
+    scans = settings.scans
+    if settings.top.kind == "spectral":  # it models the noise's spectrum itself
+        scans = scans.model_copy(update={"whiten": False})
+    return Recipe(settings.folder, cache, files.reading, scans, settings.events, members, regions)
 
 
 def _runs(settings: Settings, recipe: Recipe, findings: Findings) -> list[Run]:
@@ -87,7 +89,10 @@ def _runs(settings: Settings, recipe: Recipe, findings: Findings) -> list[Run]:
             runs = locating.runs_in_bids(settings)
         for role, pattern in sources.items():
             runs = locating.runs_by_pattern(pattern, role, settings)
-    patterns = {role: (f"[files] {role}", own) for role, own in files.given("events", "confounds", "sidecar", "brain_mask").items()}
+    patterns = {
+        role: (f"[files] {role}", own)
+        for role, own in files.given("events", "confounds", "sidecar", "brain_mask").items()
+    }
     for name, region in recipe.regions.items():
         for key in recordings.REGION_IMAGES:
             if pattern := getattr(region, key, None):
@@ -98,7 +103,10 @@ def _runs(settings: Settings, recipe: Recipe, findings: Findings) -> list[Run]:
             locating.attach(runs, pattern, role, settings, findings)
         if len(findings.faults) > before and role == pattern:
             recipe.regions.clear()  # without its image no region can be cut, but the other files are still checked
-    needed = {"events": bool(recipe.inputs), "confounds": bool(settings.scans.confounds) or (is_bids and settings.scans.confounds is None)}
+    needed = {
+        "events": bool(recipe.inputs),
+        "confounds": bool(settings.scans.confounds) or (is_bids and settings.scans.confounds is None),
+    }
     for role in [role for role, is_needed in needed.items() if is_needed and role not in patterns]:
         if not is_bids:
             findings.fault(f"[files] {role}", f"The study needs {role}; give the path of their files.")
@@ -112,9 +120,11 @@ def _mapped(check: Any, by_key: dict[Hashable, list[Run]], client: Any) -> Itera
     jobs = [partial(check, key, runs) for key, runs in by_key.items()]
     if client is not None:
         return (future.result() for future in [client.submit(job, pure=False) for job in jobs])
-    size = sum(file.stat().st_size for runs in by_key.values() for run in runs for file in run.files.values() if file.exists())
+    size = sum(
+        file.stat().st_size for runs in by_key.values() for run in runs for file in run.files.values() if file.exists()
+    )
     parallel = joblib.Parallel(-1 if size > WORTH_PROCESSES else 1, return_as="generator")
-    return parallel(joblib.delayed(job)() for job in jobs)  # type: ignore[no-any-return]
+    return parallel(joblib.delayed(job)() for job in jobs)
 
 
 def _checked(key: Hashable, runs: list[Run], recipe: Recipe, probes: list[DCM]) -> tuple[Reading, str]:

@@ -83,7 +83,8 @@ def runs_by_pattern(pattern: str, role: str, settings: Settings) -> list[Run]:
 
 def attach(runs: list[Run], pattern: str, role: str, settings: Settings, findings: Findings) -> None:
     """Give each run its one file of this pattern. A pattern with fewer placeholders serves several runs."""
-    found, files = matches(pattern, settings), {}  # type: ignore[var-annotated]
+    found = matches(pattern, settings)
+    files: dict[tuple[str, ...], list[Path]] = {}
     used = list(found[0][0])
     require_known(used, runs[0].names if runs else used, "placeholder", "the path of the series or images")
     for names, file in found:
@@ -110,7 +111,9 @@ def runs_in_bids(settings: Settings) -> list[Run]:
         if not folder.is_dir():
             raise ValueError(f"There is no folder {folder}.")
     patterns = [f"sub-*/{session}func/sub-*_desc-preproc_bold.nii*" for session in ("", "ses-*/")]
-    images = {file: bids.entities(file) for file in sorted((f for p in patterns for f in derived.glob(p)), key=_naturally)}
+    images = {
+        file: bids.entities(file) for file in sorted((f for p in patterns for f in derived.glob(p)), key=_naturally)
+    }
     if not images:
         raise ValueError(f"{derived} has no images named like {patterns[0]}.")
     for key, value in bids.entities(Path("_".join(map("-".join, settings.files.entities.items())))).items():
@@ -154,11 +157,15 @@ def chosen(by_key: dict[Hashable, Item], settings: Settings, findings: Findings)
     def named(names: Iterable[str], key: str) -> set[str]:
         for name in names:
             if person(name) not in people:
-                findings.fault(f"[files] {key}", f"No data were found for {name!r}; {listed(list(people)[:5])} have some.")
+                findings.fault(
+                    f"[files] {key}", f"No data were found for {name!r}; {listed(list(people)[:5])} have some."
+                )
         return set(map(person, names))
 
     files = settings.files
-    kept = (set(people) if files.subjects is None else named(files.subjects, "subjects")) - named(files.exclude, "exclude")
+    kept = (set(people) if files.subjects is None else named(files.subjects, "subjects")) - named(
+        files.exclude, "exclude"
+    )
     if files.exclude:
         findings.note("", f"Excluded by the study file: {', '.join(files.exclude)}.")
     return {key: item for key, item in by_key.items() if person(subject_and_visit(key)[0]) in kept}

@@ -1,8 +1,7 @@
 """The models and the regions that a study file describes."""
 
-from collections.abc import Iterator
 from inspect import Parameter, signature
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 from vbjax.core.errors import require_known
@@ -45,13 +44,12 @@ def dcms(settings: Settings, findings: Findings) -> tuple[dict[str, DCM], list[s
         own = section(Network, given, f"models.{name}", findings).given()
         if "regions" in own:
             findings.fault(place, "Models are compared on the same data, so regions belong in [network].")
-        options = settings.network.given() | own | {"regions": names, "spectral": settings.top.kind == "spectral"}
+        options = settings.network.given() | own
+        options.update(regions=names, spectral=settings.top.kind == "spectral")
         if options.get("connections") == ALL_CONNECTIONS:
             options["connections"] = [f"{one} <-> {other}" for one, other in combinations(names, 2)]
         inputs += [*options.get("drives", {}), *options.get("modulations", {})]
-        for check in _parts(options):
-            with findings.at(place):
-                list(check)
+        _check_parts(options, place, findings)
         if len(findings.faults) == before:
             with findings.at(place):
                 changes = options.pop("prior_changes", {})
@@ -59,14 +57,16 @@ def dcms(settings: Settings, findings: Findings) -> tuple[dict[str, DCM], list[s
     return models, list(dict.fromkeys(inputs))
 
 
-def _parts(options: dict[str, Any]) -> Iterator[Iterator[Any]]:
-    """A check of each arrow and each driven region by itself, since the model stops at its first fault."""
+def _check_parts(options: dict[str, Any], place: str, findings: Findings) -> None:
+    """Each arrow and each driven region by itself, since the model stops at its first fault."""
     names = options["regions"]
     changed = [*options.get("modulations", {}).values(), *options.get("gates", {}).values()]
-    for arrows in options.get("connections", []), *changed:
-        yield from (switches.pairs([arrow], names) for arrow in arrows)
-    for driven in options.get("drives", {}).values():
-        yield from (map(lambda name: require_known([name], names, "region", "drives"), [one]) for one in driven)
+    for arrow in chain(options.get("connections", []), *changed):
+        with findings.at(place):
+            switches.connected([arrow], names)
+    for driven in chain(*options.get("drives", {}).values()):
+        with findings.at(place):
+            require_known([driven], names, "region", "drives")
 
 
 def behavioural(settings: Settings, findings: Findings) -> dict[str, Any]:

@@ -121,8 +121,9 @@ def _prepared(series: pd.DataFrame, timing: Sidecar, recipe: Recipe, common: dic
         inputs = {name: own for name, members in recipe.inputs.items() if (own := [m for m in members if m in present])}
         if not inputs:
             common, inputs = common | {"events": None}, None
-    scanner = {"slice_times": timing.sampled_at, "echo_time": timing.echo_time, "field_strength": timing.field_strength}
-    return prepare(series, inputs=inputs, centre=recipe.events.centre, **scanner, **common)
+    options = common | asdict(timing) | {"slice_times": timing.sampled_at}
+    del options["start_time"]
+    return prepare(series, inputs=inputs, centre=recipe.events.centre_inputs, **options)
 
 
 def _timing(run: Run, scans: Scans, findings: Findings, who: str) -> Sidecar:
@@ -148,12 +149,14 @@ def _events(path: Path, recipe: Recipe, tr: float | None) -> pd.DataFrame:
     if path.suffix.lower() == ".mat":
         if options.units is None:
             raise ValueError('SPM\'s files do not say their units; give [events] units = "seconds" or "scans".')
+        if isinstance(options.duration, str):
+            raise ValueError("SPM's files have no columns, so [events] duration must be a number.")
         events = read_onsets(path, units=options.units, tr=tr, duration=options.duration)
     elif options.units == "scans":
         raise ValueError("A table's onsets must be in seconds; [events] units is for SPM's files.")
     else:
-        chosen = options.given("modulators", "duration") | {"condition": options.condition or None}
-        events = read_events(path, **chosen, **recipe.reading)
+        chosen = options.given("modulators", "duration") | recipe.reading
+        events = read_events(path, condition=options.condition or None, **chosen)
     used = {member for members in recipe.inputs.values() for member in members}
     alike = {folded(member): member for member in used}
     for kind in events["trial_type"].unique():
@@ -164,11 +167,7 @@ def _events(path: Path, recipe: Recipe, tr: float | None) -> pd.DataFrame:
 
 def _extracted(run: Run, recipe: Recipe, options: dict[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Images are slow to read, so their series are kept under a digest of all that made them."""
-    regions: dict[str, Any] = {
-        name: replace(region, **{key: run.files[own] for key in REGION_IMAGES if (own := getattr(region, key))})
-        for name, region in recipe.regions.items()
-        if region is not None
-    }
+    regions = {name: _with_files(region, run) for name, region in recipe.regions.items()}
     options = options | {"brain_mask": run.files.get("brain_mask")} | recipe.scans.given("whiten", "scale")
     described = [vbjax.__version__, run.files["images"], options, {name: asdict(own) for name, own in regions.items()}]
     file = recipe.cache / f"{hashlib.sha256(json.dumps(described, default=_described).encode()).hexdigest()[:32]}.json"
@@ -178,6 +177,10 @@ def _extracted(run: Run, recipe: Recipe, options: dict[str, Any]) -> tuple[pd.Da
         write_atomically(file, json.dumps([series.to_dict("list"), series.attrs["regions"]]).encode())
     columns, details = json.loads(file.read_bytes())
     return pd.DataFrame(columns), details
+
+
+def _with_files(region: Any, run: Run) -> Region:
+    return replace(region, **{key: run.files[own] for key in REGION_IMAGES if (own := getattr(region, key))})
 
 
 def _described(value: Any) -> Any:

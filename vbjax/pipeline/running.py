@@ -17,9 +17,11 @@ from vbjax.pipeline import groups, imaging, models
 from vbjax.pipeline.findings import Findings, StudyError, told
 from vbjax.pipeline.locating import label
 from vbjax.pipeline.settings import Settings, read_settings
+from vbjax.reporting.tables import write_table
 
 REPORT, TABLES, REGIONS, COPY = "report.html", "report_tables", "regions.tsv", "study_as_run.toml"
-CHECKPOINT, CACHE, LOCK = "checkpoint", "extracted", "run.lock"
+CHECKPOINT, CACHE, LOCK = "checkpoint", "extracted", ".run.lock"
+HALF_WRITTEN = ".writing"  # there while the results are written, so that a run that was killed then can go on unasked
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,11 @@ def checked(path: FilePath, output: FilePath | None, overwrite: bool, client: An
 def _require_free(folder: Path, overwrite: bool) -> None:
     if not (nearest := next(own for own in (folder, *folder.parents) if own.exists())).is_dir():
         raise NotADirectoryError(f"{nearest} is a file, not a folder.")
-    if not overwrite and (taken := [name for name in (REPORT, TABLES, REGIONS, COPY) if (folder / name).exists()]):
-        raise FileExistsError(f"{folder / taken[0]} exists; pass --overwrite to replace it, or --output for another folder.")
+    taken = [name for name in (REPORT, TABLES, REGIONS, COPY) if (folder / name).exists()]
+    if taken and not overwrite and not (folder / HALF_WRITTEN).exists():
+        raise FileExistsError(
+            f"{folder / taken[0]} exists; pass --overwrite to replace it, or --output for another folder."
+        )
 
 
 def _read(settings: Settings, folder: Path, findings: Findings, client: Any) -> Checked:
@@ -125,13 +130,13 @@ def _read(settings: Settings, folder: Path, findings: Findings, client: Any) -> 
         findings.fault("[files]", "No subject is left to fit.")
     keys = [*found.data, *([] if is_skipping else found.faults)]
     groups.check_comparison(settings, keys, findings)
-    level = settings.group and groups.second_level(settings, settings.group, chosen, found.data, keys, findings)
+    level = None
+    if settings.group is not None:
+        level = groups.second_level(settings, settings.group, chosen, found.data, keys, findings)
     return Checked(settings, folder, chosen, found.data, found.regions, level, findings)
 
 
 def _fitted(given: Checked, client: Any) -> Outcome:
-    from vbjax.reporting.tables import write_table
-
     settings, folder, findings = given.settings, given.folder, given.findings
     options = settings.fit.given("search", "starts", "seed", "max_iterations")
     with warnings.catch_warnings():
@@ -150,12 +155,15 @@ def _fitted(given: Checked, client: Any) -> Outcome:
         with findings.at("The group effects"):
             effects = given.second_level.estimate(study, findings)
     notes, unfinished = told(findings.notes), told(findings.faults)
-    titled = effects and given.second_level and {f"Model {given.second_level.model}": effects}
-    parts = {"comparison": comparison, "effects": titled, "checks": checks or None, "notes": unfinished + notes}
+    parts: dict[str, Any] = {"comparison": comparison, "checks": checks or None, "notes": unfinished + notes}
+    if given.second_level is not None and effects is not None:
+        parts["effects"] = {f"Model {given.second_level.model}": effects}
+    (folder / HALF_WRITTEN).touch()
     report = vb.report(study, folder / REPORT, title=settings.top.title, overwrite=True, **parts)
     write_atomically(folder / COPY, settings.text.encode())
     if given.regions:
         write_table(pd.DataFrame(given.regions), folder / REGIONS)
     else:
         (folder / REGIONS).unlink(missing_ok=True)
+    (folder / HALF_WRITTEN).unlink()
     return Outcome(study, comparison, effects, report, notes, unfinished)

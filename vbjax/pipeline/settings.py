@@ -74,7 +74,7 @@ class Events(Section):
     modulators: dict[str, Names] | Names = []
     duration: Seconds | str | None = None
     units: Literal["seconds", "scans"] | None = None
-    centre: bool = True
+    centre_inputs: bool = True
     inputs: dict[str, Names] = {}
 
 
@@ -203,7 +203,9 @@ def read_settings(path: Path, findings: Findings) -> Settings:
             findings.fault("kind", 'Say what to fit: "task", "spectral" or "behaviour".')
         return settings
     is_behaviour = top.kind == "behaviour"
-    idle = [f"[{name}]" for name in top.given(*["scans", "events", "regions", "network"] if is_behaviour else ["trials"])]
+    idle = [
+        f"[{name}]" for name in top.given(*["scans", "events", "regions", "network"] if is_behaviour else ["trials"])
+    ]
     idle += [f"[files] {name}" for name in settings.files.given(*OF_SCANS if is_behaviour else ["trials"])]
     for place in idle:
         findings.fault(place, f"This has no use where kind is {top.kind!r}.")
