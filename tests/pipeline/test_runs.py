@@ -56,7 +56,7 @@ def test_a_second_run_replaces_nothing_unasked_and_refits_only_what_changed(exam
 
 
 def test_a_run_that_stopped_while_writing_goes_on_unasked(example, command, monkeypatch):
-    example("behaviour", ("[models.two_rates]\nmodel = \"q_learning\"\nrates = 2", ""))
+    example("behaviour", ('[models.two_rates]\nmodel = "q_learning"\nrates = 2', ""))
 
     def full(*_):
         raise OSError(28, "No space left on device")
@@ -81,13 +81,15 @@ def test_names_stay_text(example, command, tmp_path):
     assert not re.search("<script>[stm]", page)
     assert "&lt;script&gt;s" in page
     made = [path.relative_to(tmp_path).as_posix() for path in set(tmp_path.rglob("*")) - before]
-    assert all(re.fullmatch(r"results[\w/.-]*", name) and "x." not in name for name in made)
+    assert all(re.fullmatch(r"results[\w/.-]*", name) and "/x" not in name for name in made)
 
 
 def test_names_of_regions_stay_text(example, command):
     changes = [("V1", "=1+1"), ("V5", "<script>r"), ("SPC", "../x")]
     quoted = [(f"\n{old} =", f'\n"{old}" =') for old, _ in changes]
-    example("bids", *quoted, *changes, ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]"))
+    example(
+        "bids", *quoted, *changes, ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]")
+    )
     assert command("run").exit_code == 0
     assert list(pd.read_csv("results/regions.tsv", sep="\t").region[:3]) == ["'=1+1", "<script>r", "../x"]
     assert "<script>r" not in Path("results/report.html").read_text()
@@ -97,8 +99,11 @@ def test_a_cluster_reads_and_fits_the_study(example, command):
     distributed = pytest.importorskip("distributed")
     example("task", ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]"))
     options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1"}
-    with distributed.LocalCluster(dashboard_address=None, **options) as cluster:
-        assert command("run", "--scheduler", cluster.scheduler_address).exit_code == 0
+    with distributed.LocalCluster(dashboard_address="127.0.0.1:0", **options) as cluster:
+        result = command("run", "--scheduler", cluster.scheduler_address)
+        assert result.exit_code == 0, result.stderr
         assert cluster.workers[0].state.executed_count > 2
     there = table("fits").free_energy
-    assert running.run("study.toml", output="here").study.summary().free_energy.tolist() == pytest.approx(there, abs=1e-6)
+    assert running.run("study.toml", output="here").study.summary().free_energy.tolist() == pytest.approx(
+        there, abs=1e-6
+    )

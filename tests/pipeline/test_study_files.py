@@ -37,7 +37,7 @@ def test_all_faults_are_listed_together_before_any_fit(example, command):
         ("starts = 1", 'starts = "many"'),
         ("high_pass", "highpass"),
         ('["V1 -> V5"]', '["V1 -> V4", "V2 -> V5"]'),
-        ("# families = { modulated = [\"forward\",", 'families = { modulated = ["forwards",'),
+        ('# families = { modulated = ["forward",', 'families = { modulated = ["forwards",'),
         ('attention = ["attend"]', 'attention = ["attend", "atend"]'),
     )
     edit(data / "sub-02_series.tsv", "V5", "MT")
@@ -110,7 +110,7 @@ def test_one_slip_does_not_turn_ages_into_categories(example):
 
 
 def test_confounds_and_late_onsets_are_reported(example):
-    data = example("task", ("# confounds =", "confounds ="), ("# exclude = [\"sub-03\"]", "skip_faulty = true"))
+    data = example("task", ("# confounds =", "confounds ="), ('# exclude = ["sub-03"]', "skip_faulty = true"))
     random = np.random.default_rng(0)
     for number in range(1, 13):
         table = pd.DataFrame(random.normal(size=(200, 250 if number == 2 else 2))).add_prefix("c")
@@ -131,11 +131,19 @@ def test_the_data_are_those_of_the_python_interface(example):
     data = example("task", ('_events.tsv"', '_events.mat"'), ("[events]", '[events]\nunits = "scans"'))
     for path in data.glob("*_events.tsv"):
         onsets = dict(list(pd.read_csv(path, sep="\t").groupby("trial_type").onset))
-        cells = [np.array([*members, None], object)[:-1] for members in (onsets, [own.to_numpy() / 2 for own in onsets.values()])]
-        scipy.io.savemat(path.with_suffix(".mat"), {"names": cells[0], "onsets": cells[1], "durations": np.array([10, 10], object)})
+        cells = [
+            np.array([*members, None], object)[:-1]
+            for members in (onsets, [own.to_numpy() / 2 for own in onsets.values()])
+        ]
+        scipy.io.savemat(
+            path.with_suffix(".mat"), {"names": cells[0], "onsets": cells[1], "durations": np.array([10, 10], object)}
+        )
     tables = [pd.read_csv(data / f"sub-07_{name}.tsv", sep="\t") for name in ("series", "events")]
     inputs = {"photic": ["attend", "passive"], "attention": ["attend"]}
-    expected, found = vb.dcm.prepare(tables[0], 2.0, tables[1], inputs=inputs, high_pass=128), checked().data["sub-07"]()
+    expected, found = (
+        vb.dcm.prepare(tables[0], 2.0, tables[1], inputs=inputs, high_pass=128),
+        checked().data["sub-07"](),
+    )
     for name in "bold", "input_matrix", "confounds", "delays":
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-12)
 
@@ -143,7 +151,9 @@ def test_the_data_are_those_of_the_python_interface(example):
 def test_images_are_read_once_until_something_changes(example, monkeypatch):
     data = example("bids", ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]"))
     read, original = [], recordings.read_regions
-    monkeypatch.setattr(recordings, "read_regions", lambda path, *a, **k: read.append(path.name[:6]) or original(path, *a, **k))
+    monkeypatch.setattr(
+        recordings, "read_regions", lambda path, *a, **k: read.append(path.name[:6]) or original(path, *a, **k)
+    )
     first = checked().data["sub-01"]()
     assert (first.tr, first.delays[0], first.echo_time, first.field_strength) == (2, 0.95, 0.03, 3)
     edit(data / "sub-02/func/sub-02_task-attention_events.tsv", "10\t", "11\t")

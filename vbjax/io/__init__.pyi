@@ -13,5 +13,6 @@ from .spm_dcm import StoredDCM as StoredDCM
 from .spm_dcm import read_dcm as read_dcm
 from .spm_glm import read_spm as read_spm
 from .spm_onsets import read_onsets as read_onsets
+from .spm_writing import write_dcm as write_dcm
 from .tables import read_table as read_table
 from .voxels import eigenvariate as eigenvariate

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from vbjax.core.arrays import Floats
 from vbjax.core.errors import require_known
+from vbjax.core.faults import gathered
 from vbjax.dcm.tables import confound_matrix
 from vbjax.io import images
-from vbjax.core.faults import gathered
 from vbjax.io.matlab import FilePath, naming
 from vbjax.io.voxels import LinearModel, VoxelFit, eigenvariate
 

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from vbjax.core.errors import listed
-from vbjax.core.names import folded
 from vbjax.core.faults import gathered
+from vbjax.core.names import folded
 from vbjax.io.matlab import FilePath, naming
 from vbjax.io.numerals import as_numbers
 from vbjax.io.tables import ROW_LABELS, Sheet

@@ -121,7 +121,8 @@ def _prepared(series: pd.DataFrame, timing: Sidecar, recipe: Recipe, common: dic
         inputs = {name: own for name, members in recipe.inputs.items() if (own := [m for m in members if m in present])}
         if not inputs:
             common, inputs = common | {"events": None}, None
-    options = common | asdict(timing) | {"slice_times": timing.sampled_at}
+    options = common | asdict(timing)
+    options["slice_times"] = timing.sampled_at
     del options["start_time"]
     return prepare(series, inputs=inputs, centre=recipe.events.centre_inputs, **options)
 
