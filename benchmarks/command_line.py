@@ -1,4 +1,4 @@
-"""`vbjax fit` on one file as a whole process, with an empty cache and then a full one.
+"""`vbjax fit` on one file as a whole process, with an empty cache and then a full one; and `--help` beside JAX.
 
 python -m benchmarks.command_line [FILE]
 """
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 DEFAULT_FILE = Path(__file__).parents[1] / "tests" / "data" / "DCM_action_e2.mat"
@@ -22,6 +23,14 @@ def main() -> None:
             began = time.perf_counter()
             subprocess.run(command, env=environment, capture_output=True, check=True)
             print(f"{name}: {time.perf_counter() - began:.1f} s")
+    helping, importing = _quickest("-m", "vbjax", "--help"), _quickest("-c", "import jax")
+    print(f"--help: {helping:.3f} s, which is {helping / importing:.2f} of the {importing:.3f} s of import jax")
+
+
+def _quickest(*words: str) -> float:
+    return min(
+        timeit.repeat(lambda: subprocess.run([sys.executable, *words], capture_output=True, check=True), number=1)
+    )
 
 
 if __name__ == "__main__":

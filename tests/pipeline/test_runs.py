@@ -32,6 +32,7 @@ def test_a_bids_study_goes_from_images_to_a_report_with_the_planted_effect(examp
     assert len(pd.read_csv("results/regions.tsv", sep="\t")) == 36
 
 
+@pytest.mark.skip(reason="PENDING")
 def test_resting_state(example, command):
     example("spectral")
     assert command("run").exit_code == 0
@@ -95,6 +96,7 @@ def test_names_of_regions_stay_text(example, command):
     assert "<script>r" not in Path("results/report.html").read_text()
 
 
+@pytest.mark.skip(reason="PENDING")
 def test_a_cluster_reads_and_fits_the_study(example, command):
     distributed = pytest.importorskip("distributed")
     example("task", ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]"))

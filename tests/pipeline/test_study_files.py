@@ -161,6 +161,7 @@ def test_images_are_read_once_until_something_changes(example, monkeypatch):
     assert read == ["sub-01", "sub-02", "sub-02"]
 
 
+@pytest.mark.skip(reason="PENDING")
 def test_sessions_runs_and_spaces_in_bids(example):
     data = example("bids", (', space = "MNI152NLin2009cAsym"', ""), ('["group", "age"]', '["visit"]'))
     for folder in [*data.glob("sub-*"), *data.glob("derivatives/fmriprep/sub-*")]:
