@@ -145,3 +145,13 @@ def test_blank_gains_are_zero_and_misspelt_names_are_refused(trials):
         evidences(trials, columns={"rewards": "trial"})
     with pytest.raises(ValueError, match="'reward' is missing at every step"):
         evidences(trials.assign(outcome=np.nan))
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "cause"),
+    [("subject", ["s1", "S1"], "differ only in letter case"), ("trial", ["2", "#REF!"], "'#REF!' in row 1")],
+)
+def test_a_slip_does_not_split_a_subject_or_reorder_trials(column, values, cause):
+    table = pd.DataFrame({"subject": "s1", "choice": [1, 2], "reward": [0, 1], column: values})
+    with pytest.raises(ValueError, match=cause):
+        vb.behaviour.prepare(vb.behaviour.q_learning(), table)

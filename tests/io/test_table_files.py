@@ -62,6 +62,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(saved, text):
         ("V1,,SPC\n0.5,1,2\n3,4,5\n", "row 1 above it does not name them all"),
         ("V1;V5\n1,234;2,500\n3,000;4,125\n", "'1,234' in row 2.*decimal="),
         ("V1;V5\n1.234;2.500\n3.000;4.125\n", "'1.234' in row 2.*decimal="),
+        ("V1\tV5\n1.234\t0,5\n", "'1.234' in row 2.*decimal="),
         ("V1;V5\n0.5;1\n0,25;2\n", "decimal marks disagree"),
         (CLEAN + "1,2\n", "row 5 has 2 cells"),
         (CLEAN + "1,2,3,4\n", "row 5 has 4 cells"),
@@ -83,7 +84,8 @@ def test_what_is_ambiguous_or_damaged_is_named(saved, text, cause):
 def test_options_settle_what_is_ambiguous(saved):
     path = saved("a;b\n1,234;2\n")
     assert [vb.io.read_series(path, decimal=mark).a[0] for mark in ".,"] == [1234, 1.234]
-    assert vb.io.read_series(saved("a;b\n1.234;0,5\n")).a[0] == 1234
+    assert vb.io.read_series(saved("a;b\n1.234;0,5\n"), decimal=",").a[0] == 1234
+    assert vb.io.read_series(saved("a\tb\n3.000\t0.5\n"), decimal=",").a[0] == 3  # the file shows its own mark
     assert vb.io.read_series(saved("0.5 1\n2 3\n"), names=["a", "b"]).a.tolist() == [0.5, 2]
     assert list(vb.io.read_series(saved("17,53\n0.5,1\n"), header=1)) == ["17", "53"]
 
@@ -123,11 +125,12 @@ def test_excel(tmp_path):
     book.create_sheet("unused").append(["A note"])
     book.save(path)
     np.testing.assert_array_equal(vb.io.read_series(path), VALUES)
-    book["unused"].append([2])
+    book["unused"].append([2.125])
     book.save(path)
     with pytest.raises(ValueError, match="sheets 'Sheet', 'unused'"):
         vb.io.read_series(path)
     np.testing.assert_array_equal(vb.io.read_series(path, sheet="Sheet"), VALUES)
+    assert vb.io.read_series(path, sheet="unused", decimal=",").to_numpy() == 2.125
     path.write_bytes(path.read_bytes()[:900])
     with pytest.raises(ValueError, match="damaged"):
         vb.io.read_series(path)

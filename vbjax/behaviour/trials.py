@@ -65,6 +65,10 @@ def prepare(
         if table[name].isna().any():
             raise ValueError(f"Column {name!r} is empty in row {table.index[table[name].isna()][0]}.")
 
+    spellings = pd.Series(table["subject"].unique(), dtype=object)
+    if len(alike := spellings[spellings.map(folded).duplicated(keep=False)]):
+        raise ValueError(f"The subjects {listed(alike[:8])} differ only in letter case or spaces; spell each one way.")
+
     person = table.groupby(people, sort=False, observed=True).ngroup().to_numpy()
     part, labels = pd.factorize(table[run], sort=True) if run else (np.zeros(len(table), int), pd.Index([]))
     order = np.lexsort((_trial_numbers(table, keys) if learns else part, part, person))

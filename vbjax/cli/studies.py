@@ -19,7 +19,7 @@ LINES_AT_MOST, WIDTH = 12, 240  # the report has the rest
 def _refusing() -> Iterator[None]:
     try:
         yield
-    except (ValueError, OSError, ImportError) as error:
+    except (ValueError, OSError, ImportError, RuntimeError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(BAD_INPUT) from error
 

@@ -117,10 +117,15 @@ def _sheet_cells(sheet: Any) -> list[Row]:
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         width = max(width, len(values), 1)
         _require_cells(number * width)
-        rows.append((number, ["" if value is None else unicodedata.normalize("NFC", str(value)) for value in values]))
+        rows.append((number, list(map(_as_text, values))))
     if not any(any(cells) for _, cells in rows):
         return []
     return [(number, cells + [""] * (width - len(cells))) for number, cells in rows]
+
+
+def _as_text(value: Any) -> str:
+    text = "" if value is None else unicodedata.normalize("NFC", str(value))
+    return text + "0" * (isinstance(value, float) and text[-4:-3] == ".")  # so that 1.234 cannot pass for thousands
 
 
 def _require_cells(count: int) -> None:

@@ -61,6 +61,13 @@ def open_image(path: FilePath, dimensions: int) -> Any:
         return image
 
 
+def stored_tr(image: Any) -> float | None:
+    """In seconds, if the header gives a unit. Many programs leave a 1 there whatever the truth."""
+    unit = image.header.get_xyzt_units()[1] if "xyzt_units" in image.header else ""
+    step = float(image.header.get_zooms()[3])
+    return {"sec": step, "msec": step / 1000}.get(unit) if step != 1 else None
+
+
 def on_grid(path: FilePath, run: Any) -> Floats:
     """A 3D image's value at each voxel of `run`, from the nearest voxel if the grids differ. Outside it is 0."""
     image = open_image(path, 3)

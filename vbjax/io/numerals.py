@@ -34,29 +34,27 @@ def as_text(cells: pd.Series) -> pd.Series:
     return cells.mask(cells.isin(MISSING))
 
 
-def typed(cells: pd.Series, decimal: str | None, usual_mark: Callable[[], str | None]) -> pd.Series:
+def typed(cells: pd.Series, decimal_mark: Callable[[str], str | None]) -> pd.Series:
     """Numbers if every cell is one or is missing, and otherwise text.
 
     Args:
-        usual_mark: asked when the column alone cannot tell a decimal mark from one between thousands.
+        decimal_mark: from marks that may as well set off thousands to the decimal mark, or None for no telling.
     """
     codes, distinct = pd.factorize(cells.to_numpy())
-    present = [cell for cell in distinct if cell not in MISSING]
-    if all(cell.lower() in TRUTH for cell in present):
+    if all(cell in MISSING or cell.lower() in TRUTH for cell in distinct):
         distinct = [TRUTH.get(cell.lower(), cell) for cell in distinct]
-        present = [cell for cell in distinct if cell not in MISSING]
-    marks = [mark for mark in marks_of(present) if decimal in (None, mark)]
+    present = [cell for cell in distinct if cell not in MISSING]
+    marks = marks_of(present)
     if not marks or (all(map(str.isdigit, present)) and any(map(LABEL.fullmatch, present))):
         return as_text(cells)
     mark: Any = marks[0]
     if len(marks) > 1 and (marked := next((cell for cell in present if "," in cell or "." in cell), None)):
-        mark = usual_mark()
-        if mark is None or (mark == "" and "," in "".join(present)):
+        mark = decimal_mark("".join(own for own in OTHER_MARK if any(own in cell for cell in present)))
+        if mark is None:
             raise ValueError(
                 f"column {cells.name!r} has {marked!r} in row {cells.index[cells == marked][0]}, whose mark may be a "
                 'decimal mark or may set off thousands; give decimal="," or decimal=".".'
             )
-        mark = mark or "."
     plain = str.maketrans({OTHER_MARK[mark]: None, mark: ".", "\u2212": "-"})
     values = np.array([np.nan if cell in MISSING else float(cell.translate(plain)) for cell in distinct])
     is_whole = (np.abs(values) < 2**53).all() and (values == values.round()).all()

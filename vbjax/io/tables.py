@@ -1,5 +1,6 @@
 """Tables as people save them: CSV, TSV, plain text or Excel."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -101,7 +102,7 @@ class Sheet:
 
     def values(self, name: str) -> pd.Series:
         name = self.find(name)
-        return numerals.typed(self.cells[name], self.decimal, lambda: self._usual_mark).rename(name)
+        return numerals.typed(self.cells[name], self._decimal_mark).rename(name)
 
     def numbers(self, name: str, *, gaps: bool = False) -> pd.Series:
         return numerals.as_numbers(self.values(name), gaps=gaps)
@@ -114,13 +115,16 @@ class Sheet:
                 "n/a in its cells."
             )
 
+    def _decimal_mark(self, seen: str) -> str | None:
+        """Other columns may show that a mark is decimal. That it sets off thousands is never guessed."""
+        if self._proven_marks == {seen}:
+            return seen
+        is_customary = seen == "." and "," not in self._proven_marks and self.separator != ";"
+        return self.decimal or ("." if is_customary else None)
+
     @cached_property
-    def _usual_mark(self) -> str | None:
-        """The mark that other columns prove. Failing that, "" where a point is the custom, and None for no telling."""
-        proven = {marks[0] for _, cells in self.cells.items() if len(marks := numerals.marks_of(cells)) == 1}
-        if len(proven) == 1:
-            return proven.pop()
-        return None if proven or self.separator == ";" else ""
+    def _proven_marks(self) -> set[str]:
+        return {marks[0] for _, cells in self.cells.items() if len(marks := numerals.marks_of(cells)) == 1}
 
 
 def _extent(cells: list[str]) -> int:
@@ -170,9 +174,14 @@ def _require_only_data(rows: list[Row]) -> None:
     """Units below the header, or totals at the foot, would pass for data in the columns that they leave plausible."""
     number, first = rows[0]
     if len(rows) > 1 and not any(map(numerals.is_number, first)):
-        for cell, below in zip(first, rows[1][1], strict=True):
-            if cell not in numerals.MISSING and numerals.is_number(below):
-                raise ValueError(f"row {number} has {cell!r} and no number, as a row of units has; delete it.")
+        pairs = [pair for pair in zip(first, rows[1][1], strict=True) if pair[0] not in numerals.MISSING]
+        words = [cell for cell, below in pairs if numerals.is_number(below)]
+        has_label = any(re.search(r"\d", cell) for cell, below in pairs if not numerals.is_number(below))
+        if words and not has_label:
+            raise ValueError(
+                f"row {number} has {words[0]!r} and no number, like a row of units or a second header. Leave one row "
+                "of names, with the data directly below it."
+            )
     number, last = rows[-1]
     place, label = next((place, cell) for place, cell in enumerate(last) if cell)
     if label.lower().rstrip(":") in SUMMARIES and sum(cells[place] == label for _, cells in rows) == 1:

@@ -103,6 +103,8 @@ def _covariates(sheet: Sheet, names: list[str], keys: list[Hashable], findings: 
     def matched(who: Any, when: Any) -> tuple[str, str]:
         return person(who), str(when).removeprefix("ses-") if visit else ""
 
+    if (unnamed := sheet.text(subject).isna()).any():
+        raise ValueError(f"column {subject!r} has no value in row {unnamed.idxmax()}.")
     listed_keys = list(map(matched, sheet.text(subject), sheet.text(visit or subject)))
     rows = dict(zip(listed_keys, sheet.cells.index, strict=True))
     if len(rows) < len(listed_keys):
@@ -125,7 +127,10 @@ def _covariates(sheet: Sheet, names: list[str], keys: list[Hashable], findings: 
                 values = as_numbers(values)
             elif values.isna().any():
                 raise ValueError(f"column {values.name!r} has no value in row {values.isna().idxmax()}.")
-            elif values.map(folded).nunique() < values.nunique():
+            elif values.map(folded).str.rstrip(".").nunique() < values.nunique():
                 raise ValueError(f"column {values.name!r} spells one level in two ways: {some(sorted(set(values)))}.")
+            else:
+                counts = ", ".join(f"{count} {level!r}" for level, count in sorted(Counter(values).items()))
+                findings.note(path, f"column {values.name!r} has {counts}; the first is the reference.")
             columns[name] = values[list(used.values())].to_numpy()
     return pd.DataFrame(columns, pd.Index(list(used)))

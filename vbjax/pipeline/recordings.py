@@ -16,7 +16,7 @@ from vbjax.dcm.tables import prepare
 from vbjax.io.atomic import write_atomically
 from vbjax.io.bids import Sidecar, inherited, read_sidecar
 from vbjax.io.events import read_events
-from vbjax.io.images import open_image
+from vbjax.io.images import MOST_SCANS, open_image, stored_tr
 from vbjax.io.regions import Region, read_regions
 from vbjax.io.series import read_confounds, read_series
 from vbjax.io.spm_onsets import read_onsets
@@ -94,7 +94,9 @@ def _read_run(run: Run, who: str, recipe: Recipe, reading: Reading) -> bool:
     with findings.at(source):
         if "series" in files:
             series = read_series(source, list(recipe.regions), **recipe.reading)
-        scans = open_image(source, 4).shape[3] if series is None else len(series)
+        scans = _scans_of(source, timing, findings) if series is None else len(series)
+        if scans > MOST_SCANS:
+            raise ValueError(f"it has {scans:,} scans, over the limit of {MOST_SCANS:,}.")
         if confounds is not None and len(confounds) != scans:
             raise ValueError(f"it has {scans} scans, but its confounds have {len(confounds)} rows.")
     if timing is None or len(findings.faults) > before or (recipe.inputs and events is None) or not recipe.regions:
@@ -112,6 +114,13 @@ def _read_run(run: Run, who: str, recipe: Recipe, reading: Reading) -> bool:
         with findings.at(who):
             reading.recordings.append(_prepared(series, timing, recipe, common))
     return events is not None
+
+
+def _scans_of(path: Path, timing: Sidecar | None, findings: Findings) -> int:
+    image = open_image(path, 4)
+    if timing and timing.tr and (stored := stored_tr(image)) and abs(stored / timing.tr - 1) > 0.01:
+        findings.note(path, f"its header gives a TR of {stored:g} s, but {timing.tr:g} s is used.")
+    return int(image.shape[3])
 
 
 def _prepared(series: pd.DataFrame, timing: Sidecar, recipe: Recipe, common: dict[str, Any]) -> Any:
