@@ -107,6 +107,7 @@ def effects_section(title: str, group: Effects) -> Section:
         caption = "Posterior means and 95% intervals; those that include zero are grey."
         pictures.append(Picture.of(group_effects.effects(group, covariates), caption))
     axes = group.first_level.layout.axes
+    text += " A connection is written [target, source]." * ("A" in axes)
     if {"A", "B", "C"} <= axes.keys() and len(axes["A"][0]) <= MOST_REGIONS_DRAWN:
         pictures += [
             Picture.of(group_effects.effect_network(group, name), f"{name}, on the network.") for name in covariates

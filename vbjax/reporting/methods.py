@@ -127,12 +127,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def headcount(subjects: list[Hashable]) -> str:
+    people = people_of(subjects).nunique()
+    return counted(people, "subject") + f" ({counted(len(subjects), 'visit')})" * (people < len(subjects))
+
+
 def _first_level(census: Census, subjects: list[Hashable]) -> Iterator[str]:
     if not census.kinds:
         return
-    people = people_of(subjects).nunique()
-    whose = counted(people, "subject") + f" ({counted(len(subjects), 'visit')})" * (people < len(subjects))
-    yield f"The study has {whose} and {counted(len(census.descriptions), 'model')}, using {_named(census.kinds)}."
+    models = counted(len(census.descriptions), "model")
+    yield f"The study has {headcount(subjects)} and {models}, using {_named(census.kinds)}."
     if census.variants:
         yield f"Among the DCMs are variants with {_named(census.variants)}."
     for (release, search, starts), count in census.procedures.items():
@@ -163,7 +167,7 @@ def _comparison(result: Comparison) -> str:
 
 
 def _effects(group: Effects) -> str:
-    covariates = f", with the covariates {listed(group.covariates[1:])}" * (len(group.covariates) > 1)
+    covariates = f", testing {listed(group.covariates[1:])}" * (len(group.covariates) > 1)
     text = (
         f"Group effects on {counted(len(group.parameters), 'parameter')} were estimated by parametric empirical Bayes "
         f"(Friston et al. 2016){covariates}"

@@ -21,7 +21,7 @@ from vbjax.group.effects import Effects
 from vbjax.io.atomic import write_atomically, writing
 from vbjax.reporting import traces
 from vbjax.reporting.groups import Section, comparison_section, effects_section
-from vbjax.reporting.methods import counted, methods
+from vbjax.reporting.methods import counted, headcount, methods
 from vbjax.reporting.subjects import IDENTITY, MOST_DRAWN, Survey
 from vbjax.reporting.tables import Grid, shown, write_table
 
@@ -88,6 +88,7 @@ def report(
         text = _render(
             title=title,
             notes=[notes] if isinstance(notes, str) else list(notes),
+            whose=headcount(study.subjects),
             models=len(study.models),
             statuses=Counter(fits["status"]),
             failures=Grid.of(failures.head(MOST_FAILURES).dropna(axis=1, how="all")),

@@ -53,6 +53,6 @@ def shown(cell: Any) -> str:
         return ""
     if not isinstance(cell, float):
         return str(cell)
-    if cell and not 1e-3 <= abs(cell) < 1e9:
-        return f"{cell:.2e}"
+    if cell and not 0.01 <= abs(cell) < 1e9:
+        return f"{cell:.2g}"
     return f"{cell:.1f}" if abs(cell) >= 100 else f"{cell:.3f}"
