@@ -52,7 +52,8 @@ def searches(monkeypatch):
     return counts
 
 
-def test_a_stored_study_is_the_plain_one_and_is_not_fitted_twice(tmp_path, searches):
+def test_a_stored_study_is_the_plain_one_and_is_not_fitted_twice(tmp_path, searches, monkeypatch):
+    monkeypatch.setattr(checkpoints, "FITS_IN_A_FILE", 3)
     given = models()
     plain, study = vb.fit_many(given, subjects()), vb.fit_many(given, subjects(), checkpoint=tmp_path, chunk_size=4)
     assert_same(study, plain)

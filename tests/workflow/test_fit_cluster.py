@@ -21,7 +21,7 @@ def client(tmp_path_factory):
     quiet = {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=2, **local, **quiet) as cluster,
-        distributed.Client(cluster) as client,
+        distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
 

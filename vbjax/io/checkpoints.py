@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,7 +29,8 @@ from vbjax.io.atomic import write_atomically
 
 FORMAT = "vbjax checkpoint 1"
 LOCK, CHUNKS, LATEST = "vbjax.lock", "chunk-*.vbjax", "latest.vbjax"
-LARGEST_INDEX, LARGEST_TEXT, LARGEST_LIST, LARGEST_RECORD = 2**24, 2**22, 2**28, 2**31  # bytes
+LARGEST_INDEX, LARGEST_TEXT, LARGEST_LIST, LARGEST_CHUNK = 2**24, 2**22, 2**28, 2**34  # bytes
+FITS_IN_A_FILE = 8192  # which keeps its index within the limit
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RuntimeError, ArithmeticError)
 
 
@@ -126,15 +128,17 @@ class Checkpoint:
             raise OSError(error.errno, f"Cannot write to the checkpoint {self.folder}: {error}. {kept}.") from error
 
     def add(self, fits: Mapping[str, Result], settled: Mapping[str, list[str]]) -> None:
-        if not fits and not settled:
-            return
+        for first in range(0, max(len(fits), len(settled)), FITS_IN_A_FILE):
+            self._add_file(*(dict(islice(part.items(), first, first + FITS_IN_A_FILE)) for part in (fits, settled)))
+
+    def _add_file(self, fits: Mapping[str, Any], settled: Mapping[str, Any]) -> None:
         body, shared, listed = bytearray(), {}, {}
 
         def append(value: Any) -> tuple[int, int]:
             first, (text, numbers) = len(body), records.encode(value)
             body.extend(text.encode() + b"\0" + numbers.astype("<f8", copy=False).tobytes())
-            if len(text) > LARGEST_TEXT or len(body) - first > LARGEST_RECORD:
-                raise ValueError(f"A checkpoint holds fits and data of up to {LARGEST_RECORD / 2**30:g} GiB each.")
+            if len(text) > LARGEST_TEXT:
+                raise ValueError(f"A checkpoint holds up to {LARGEST_TEXT // 2**20} MiB of names and text for a fit.")
             return first, len(body)
 
         for digest, fit in fits.items():
@@ -144,8 +148,8 @@ class Checkpoint:
                 shared[id(data)] = (0, 0) if data is None else append(data)
             listed[digest] = [*append(bare), *shared[id(data)]], Headline.of(fit)
         index = json.dumps({"format": FORMAT, "fits": listed, "settled": settled}).encode() + b"\n"
-        if len(index) > LARGEST_INDEX:
-            raise ValueError(f"{len(fits):,} fits are too many for one chunk; lower chunk_size.")
+        if len(index) > LARGEST_INDEX or len(index) + len(body) > LARGEST_CHUNK:
+            raise ValueError(f"These {len(fits):,} fits are too large for one file of a checkpoint; lower chunk_size.")
         body[:0] = index
         name = _name(hashlib.sha256(body))
         self._write(name, memoryview(body))
@@ -174,6 +178,8 @@ def _name(digest: Any) -> str:
 
 
 def _verified_index(file: Path) -> bytes:
+    if file.stat().st_size > LARGEST_CHUNK:
+        raise ValueError(f"it is over the limit of {LARGEST_CHUNK // 2**30} GiB")
     with file.open("rb") as stream:
         line = stream.readline(LARGEST_INDEX)
         if not line.endswith(b"\n"):
@@ -187,11 +193,9 @@ def _verified_index(file: Path) -> bytes:
 def _record(file: Path, start: int, stop: int) -> Any:
     if start == stop:
         return None
-    if not 0 < stop - start <= LARGEST_RECORD:
-        raise ValueError(f"a record is over the limit of {LARGEST_RECORD / 2**30:g} GiB")
     with file.open("rb") as stream:
         stream.seek(start)
-        text = stream.read(min(stop - start, LARGEST_TEXT + 1)).partition(b"\0")[0]
+        text = stream.read(min(max(stop - start, 0), LARGEST_TEXT + 1)).partition(b"\0")[0]
         if len(text) > LARGEST_TEXT:
             raise ValueError(f"a record's text is over the limit of {LARGEST_TEXT // 2**20} MiB")
         stream.seek(start + len(text) + 1)

@@ -57,17 +57,17 @@ class Cluster:
 
     def fit(self, chunks: Iterable[Pairs]) -> Generator[Chunk, None, None]:
         """In the order in which they end. Few are under way at once, so memory does not grow with the study."""
-        waiting = iter(chunks)
+        waiting, ending = iter(chunks), distributed.as_completed(loop=self.client.loop)
         running: set[Any] = set()
         try:
             while True:
                 for pairs in islice(waiting, max(0, self._wanted() - len(running))):
-                    running.add(self._submit(_fit, self._without_models(pairs), self.shared))
+                    running.add(future := self._submit(_fit, self._without_models(pairs), self.shared))
+                    ending.add(future)
                 if not running:
                     return
-                ended, running = distributed.wait(running, return_when="FIRST_COMPLETED")
-                for future in sorted(ended, key=lambda future: future.status != "finished"):  # keep these, then raise
-                    yield future.result()
+                running.remove(future := next(ending))
+                yield future.result()
         finally:
             self.client.cancel([self.shared, *running])
 
