@@ -30,14 +30,14 @@ def models() -> dict[str, vb.Model]:
     return {"one rate": vb.behaviour.q_learning(), "two rates": vb.behaviour.q_learning(rates=2)}
 
 
-def read(subject: int, log: Path | None = None) -> vb.Data:
-    """100 trials of someone who mostly stays after a win and shifts after a loss."""
+def read(subject: int, log: Path | None = None, trials: int = 100) -> vb.Data:
+    """Someone who mostly stays after a win and shifts after a loss."""
     if log is not None and subject % CHUNK == CHUNK - 1:
         with log.open("a") as file:
             print(subject // CHUNK, file=file)
     random = np.random.default_rng(subject)
-    rewards = (random.random(100) < 0.6).astype(float)
-    shifts = random.random(100) < 0.7 - 0.55 * np.r_[1, rewards[:-1]]
+    rewards = (random.random(trials) < 0.6).astype(float)
+    shifts = random.random(trials) < 0.7 - 0.55 * np.r_[1, rewards[:-1]]
     return vb.Data({"choice": np.cumsum(shifts) % 2}, {"reward": rewards})
 
 

@@ -69,8 +69,7 @@ class Result:
         return len(self.trace)
 
     def _repr_html_(self) -> str:
-        has_table = hasattr(self, "summary") and self.status is not Status.FAILED
-        return as_html(repr(self), self.summary() if has_table else None)  # type: ignore[attr-defined]
+        return as_html(repr(self), None if self.status is Status.FAILED else self.summary())  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -125,7 +125,9 @@ class Checkpoint:
             write_atomically(self.folder / name, contents)
         except OSError as error:
             kept = f"The {len(self.fits):,} fits already there are safe, and the same call resumes from them"
-            raise OSError(error.errno, f"Cannot write to the checkpoint {self.folder}: {error}. {kept}.") from error
+            raise OSError(
+                error.errno, f"Cannot write to the checkpoint {self.folder}: {error.strerror or error}. {kept}."
+            ) from error
 
     def add(self, fits: Mapping[str, Result], settled: Mapping[str, list[str]]) -> None:
         for first in range(0, max(len(fits), len(settled)), FITS_IN_A_FILE):

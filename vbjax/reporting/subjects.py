@@ -120,35 +120,45 @@ class Survey:
 
     def _describe(self, found: Subject, fits: dict[Hashable, Any], rows: list[Any], estimates: Any) -> None:
         """`fits` and `rows` run from the highest evidence down."""
+        row, fit = rows[0], next(iter(fits.values()))
+        if not all(isinstance(own, Fit) for own in fits.values()):  # ELBOs do not rank models as they stand
+            found.text = "\n".join(f"{name}: {own!r}" for name, own in fits.items())
+            found.estimates = Grid.of(estimates) if len(fits) == 1 and self._has_room(found) else None
+            return
         try:
             require_comparable(fits)
-        except (ValueError, AttributeError) as error:
+        except ValueError as error:
             found.flags.append("not comparable")
             found.warnings.append(str(error))
             return
-        row, fit = rows[0], next(iter(fits.values()))
         found.best = str(row["model"])
         found.lead = shown(row["free_energy"] - rows[1]["free_energy"]) if len(fits) > 1 else ""
         found.quality = _quality(row)
         found.flags += [flag for flag in shown(row.get("flags")).split(", ") if flag not in ("", "not_converged")]
-        is_flagged = bool(found.flags)
-        if self._drawn[is_flagged] < MOST_DRAWN:
-            self._drawn[is_flagged] += 1
-            found.traces, found.text = (traces_of(fit), "") if isinstance(fit, Fit) else (None, repr(fit))
-            if estimates is not None and len(estimates) <= MOST_ESTIMATES:
-                found.estimates = Grid.of(estimates, ESTIMATE_COLUMNS if isinstance(fit, Fit) else None)
+        if self._has_room(found):
+            found.traces = traces_of(fit)
+            found.estimates = Grid.of(estimates, ESTIMATE_COLUMNS) if len(estimates) <= MOST_ESTIMATES else None
+
+    def _has_room(self, found: Subject) -> bool:
+        self._drawn[bool(found.flags)] += 1
+        return self._drawn[bool(found.flags)] <= MOST_DRAWN
 
 
 def _parts(study: Study) -> Iterator[Study]:
-    """Whole subjects at a time, in memory."""
-    subjects, step = study.subjects, max(1, FITS_AT_ONCE // len(study.models))
-    for first in range(0, len(subjects), step):
-        keys = [(subject, model) for subject in subjects[first : first + step] for model in study.models]
-        yield Study({key: study.entries[key] for key in keys if key in study.entries})
+    """Whole subjects at a time, in memory. One with latents, whose data may be large, ends its part."""
+    entries: dict[Key, Any] = {}
+    for subject in study.subjects:
+        own = {key: study.entries[key] for model in study.models if (key := (subject, model)) in study.entries}
+        entries |= own
+        if len(entries) >= FITS_AT_ONCE or not all(isinstance(entry, Fit | str) for entry in own.values()):
+            yield Study(entries)
+            entries = {}
+    if entries:
+        yield Study(entries)
 
 
 def _has_estimates(entry: Result | str) -> bool:
-    return isinstance(entry, Result) and entry.status is not Status.FAILED and hasattr(entry, "summary")
+    return isinstance(entry, Result) and entry.status is not Status.FAILED
 
 
 def _estimates(fit: Any) -> pd.DataFrame:

@@ -49,8 +49,10 @@ class Contents:
             parts = [part for item in value.items() for part in item]
         elif dataclasses.is_dataclass(value) and type(value).__module__.startswith("vbjax."):  # others may hold code
             parts = [part for own in dataclasses.fields(value) for part in (own.name, getattr(value, own.name))]
-        elif hasattr(value, "__array__") and not isinstance(value, type):
-            parts = [np.asarray(value), *map(np.asarray, getattr(value, "axes", ()))]  # a table has labels too
+        elif isinstance(value, np.generic | jax.Array):
+            parts = [np.asarray(value)]
+        elif hasattr(value, "iloc"):  # a pandas table or series, whose labels count too
+            parts = [value.to_numpy(na_value=np.nan), [repr((axis.names, axis.tolist())) for axis in value.axes]]
         else:
             return "?", False
         found = list(map(self, parts))
