@@ -63,6 +63,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(saved, text):
         ("V1;V5\n1,234;2,500\n3,000;4,125\n", "'1,234' in row 2.*decimal="),
         ("V1;V5\n1.234;2.500\n3.000;4.125\n", "'1.234' in row 2.*decimal="),
         ("V1\tV5\n1.234\t0,5\n", "'1.234' in row 2.*decimal="),
+        ("V1;V5\n0,5;1\n1.234;2\n", "'1.234' in row 3.*decimal="),
         ("V1;V5\n0.5;1\n0,25;2\n", "decimal marks disagree"),
         (CLEAN + "1,2\n", "row 5 has 2 cells"),
         (CLEAN + "1,2,3,4\n", "row 5 has 4 cells"),

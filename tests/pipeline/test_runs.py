@@ -96,7 +96,6 @@ def test_names_of_regions_stay_text(example, command):
     assert "<script>r" not in Path("results/report.html").read_text()
 
 
-@pytest.mark.skip(reason="PENDING")
 def test_a_cluster_reads_and_fits_the_study(example, command):
     distributed = pytest.importorskip("distributed")
     example("task", ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]"))

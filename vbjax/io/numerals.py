@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ NUMBER = {
     )
     for mark, other in OTHER_MARK.items()
 }
+DOUBTFUL = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 LABEL = re.compile(r"0\d+|\d{16,}")  # digits that would not survive as a number
 
 
@@ -34,11 +34,11 @@ def as_text(cells: pd.Series) -> pd.Series:
     return cells.mask(cells.isin(MISSING))
 
 
-def typed(cells: pd.Series, decimal_mark: Callable[[str], str | None]) -> pd.Series:
+def typed(cells: pd.Series, decimal: str | None, is_decimal: Callable[[str], bool]) -> pd.Series:
     """Numbers if every cell is one or is missing, and otherwise text.
 
     Args:
-        decimal_mark: from marks that may as well set off thousands to the decimal mark, or None for no telling.
+        is_decimal: whether the rest of the table shows a mark to be decimal.
     """
     codes, distinct = pd.factorize(cells.to_numpy())
     if all(cell in MISSING or cell.lower() in TRUTH for cell in distinct):
@@ -47,12 +47,18 @@ def typed(cells: pd.Series, decimal_mark: Callable[[str], str | None]) -> pd.Ser
     marks = marks_of(present)
     if not marks or (all(map(str.isdigit, present)) and any(map(LABEL.fullmatch, present))):
         return as_text(cells)
-    mark: Any = marks[0]
-    if len(marks) > 1 and (marked := next((cell for cell in present if "," in cell or "." in cell), None)):
-        mark = decimal_mark("".join(own for own in OTHER_MARK if any(own in cell for cell in present)))
-        if mark is None:
+    mark = marks[0]
+    if doubtful := [cell for cell in present if DOUBTFUL.fullmatch(cell)]:
+        seen = {cell[-4] for cell in doubtful}
+        # The column, or else the table, may show that a mark is decimal. That it sets off thousands is never guessed.
+        if len(seen) == 1 and (seen == set(marks) or (len(marks) > 1 and is_decimal(*seen))):
+            (mark,) = seen
+        elif decimal in marks:
+            mark = decimal
+        else:
+            cell = min(doubtful, key=lambda cell: cell[-4] in marks)
             raise ValueError(
-                f"column {cells.name!r} has {marked!r} in row {cells.index[cells == marked][0]}, whose mark may be a "
+                f"column {cells.name!r} has {cell!r} in row {cells.index[cells == cell][0]}, whose mark may be a "
                 'decimal mark or may set off thousands; give decimal="," or decimal=".".'
             )
     plain = str.maketrans({OTHER_MARK[mark]: None, mark: ".", "\u2212": "-"})

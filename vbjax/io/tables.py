@@ -102,7 +102,7 @@ class Sheet:
 
     def values(self, name: str) -> pd.Series:
         name = self.find(name)
-        return numerals.typed(self.cells[name], self._decimal_mark).rename(name)
+        return numerals.typed(self.cells[name], self.decimal, self._is_decimal).rename(name)
 
     def numbers(self, name: str, *, gaps: bool = False) -> pd.Series:
         return numerals.as_numbers(self.values(name), gaps=gaps)
@@ -115,12 +115,9 @@ class Sheet:
                 "n/a in its cells."
             )
 
-    def _decimal_mark(self, seen: str) -> str | None:
-        """Other columns may show that a mark is decimal. That it sets off thousands is never guessed."""
-        if self._proven_marks == {seen}:
-            return seen
-        is_customary = seen == "." and "," not in self._proven_marks and self.separator != ";"
-        return self.decimal or ("." if is_customary else None)
+    def _is_decimal(self, mark: str) -> bool:
+        is_customary = mark == "." and self.decimal != "," and self.separator != ";"
+        return self._proven_marks == {mark} or (is_customary and "," not in self._proven_marks)
 
     @cached_property
     def _proven_marks(self) -> set[str]:
