@@ -121,7 +121,8 @@ def _covariates(sheet: Sheet, names: list[str], keys: list[Hashable], findings: 
     own, columns = replace(sheet, cells=sheet.cells.loc[sorted(taken)]), {}
     for name in names:
         with findings.at(path):
-            values = own.values(name)
+            if (values := own.values(name)).empty:
+                continue
             # One slip in a column of numbers must not make each number a category.
             if 2 * sum(map(is_number, map(str, values))) > values.count():
                 values = as_numbers(values)
