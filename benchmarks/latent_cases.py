@@ -81,7 +81,9 @@ def simulated(
     loadings, noise, offsets = {}, {}, {}
     for group, (size, unit) in enumerate(zip(sizes, np.broadcast_to(units, count), strict=True)):
         name, own = f"g{group}", random.standard_normal((size, latents))
-        loadings[name] = unit * own / np.linalg.norm(own, axis=0) * random.uniform(0.7, 1.3, latents) * involved[:, group]
+        loadings[name] = (
+            unit * own / np.linalg.norm(own, axis=0) * random.uniform(0.7, 1.3, latents) * involved[:, group]
+        )
         variances = random.uniform(0.5, 1.5, size)
         noise[name] = np.sqrt(variances * np.sum(loadings[name] ** 2) / snr / variances.sum())
         offsets[name] = unit * random.standard_normal(size)

@@ -36,7 +36,9 @@ def dense_posterior(observation, processes, kernel, groups, is_seen):
     for trial in np.split(inputs, np.cumsum(groups.lengths)[:-1]):
         prior = sum(
             np.kron(kernel_matrix(kernel, len(trial), *own), np.diag(np.eye(latents)[latent]))
-            for latent, own in enumerate(zip(processes.timescales, processes.frequencies, processes.delays.T, strict=True))
+            for latent, own in enumerate(
+                zip(processes.timescales, processes.frequencies, processes.delays.T, strict=True)
+            )
         )
         system = np.eye(len(prior)) + prior @ block_diag(*[*precisions] * len(trial))
         mean = np.linalg.solve(system, prior @ trial.ravel())
@@ -81,7 +83,9 @@ def test_the_frequency_method_is_exact_for_a_process_that_wraps_round(kernel):
     landscape, point = random_point(kernel, lengths, 1, "frequency")
     own, (timescales, centres, delays) = point.observation, vars(point.processes).values()
     message = Message.of(own, own.offsets)
-    inputs = np.einsum("si,ij,im->smj", landscape.groups.values - own.offsets, message.weights, landscape.groups.membership)
+    inputs = np.einsum(
+        "si,ij,im->smj", landscape.groups.values - own.offsets, message.weights, landscape.groups.membership
+    )
     evidence = 0.0
     for trial in np.split(inputs, np.cumsum(lengths)[:-1]):
         frequencies, prior = np.fft.fftfreq(len(trial)), 0
@@ -171,7 +175,9 @@ def in_one_cohort_per_group(own):
 def test_the_authors_parameters_give_their_results(reference, name):
     file = np.load(reference / "latents" / f"{name}.npz")
     model = vb.gfa.GFA() if name == "gfa_demo" else vb.mdlag.MDLAG(bin_width=20.0)
-    data, scored = latent_cases.recording(reference) if "v1v2" in name else [latent_cases.stored(reference, name).groups] * 2
+    data, scored = (
+        latent_cases.recording(reference) if "v1v2" in name else [latent_cases.stored(reference, name).groups] * 2
+    )
     fit = authors_fit(file, model, model.prepare(data))
     grouped = replace(fit, observation=in_one_cohort_per_group(fit.observation))
     if name == "gfa_demo":
@@ -187,4 +193,4 @@ def test_the_authors_parameters_give_their_results(reference, name):
     assert grouped.score(scored) == pytest.approx(file["fit_lgo_r2"], abs=1e-10)
     assert np.allclose(fit.shared_variance.T, file["fit_shared_variance"], atol=1e-9)
     assert np.allclose(fit.signal_to_noise, file["fit_snr"])
-    assert (fit.involvement.T == file["fit_significant"]).all(axis=None)
+    assert (file["fit_significant"] == fit.involvement.T).all(axis=None)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,11 @@ def require_known(names: Iterable[str], known: Collection[str], kind: str, where
 def require_unique(names: Iterable[object], kind: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"Each {kind} needs its own name, but {listed(repeated)} appears more than once.")
+
+
+def require_count(name: str, count: Any, least: int = 1) -> None:
+    if not isinstance(count, Integral) or count < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}; got {count!r}.")
 
 
 def some_of(values: Any) -> str:

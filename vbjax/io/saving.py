@@ -76,13 +76,15 @@ def load(path: str | PathLike[str], *, model: Any = None) -> Any:
     """
     result = Checkpoint(path).latest() if Path(path).is_dir() else _read(path)
     if isinstance(result, Result):
-        return _with_built_in_model(result, {}) if model is None else _with_model(result, model)
+        return _with_built_in_model(result, {}) if model is None else with_checked_model(result, model)
     models = model if isinstance(model, Mapping) else {} if model is None else dict.fromkeys(result.models, model)
     if unknown := [name for name in models if name not in result.models]:
         raise ValueError(f"{path}: it has no model {unknown[0]!r}; its models are {result.models}.")
     built: dict[str, Any] = {}
     return result.with_each(
-        lambda key, fit: _with_model(fit, models[key[1]]) if key[1] in models else _with_built_in_model(fit, built)
+        lambda key, fit: (
+            with_checked_model(fit, models[key[1]]) if key[1] in models else _with_built_in_model(fit, built)
+        )
     )
 
 
@@ -122,7 +124,7 @@ def _with_built_in_model(fit: Any, built: dict[str, Any]) -> Any:
     return with_model(fit, built[text])
 
 
-def _with_model(fit: Any, model: Any) -> Any:
+def with_checked_model(fit: Any, model: Any) -> Any:
     if isinstance(fit, DCMFit) or not isinstance(fit, Fit):
         return fit  # saved whole
     from vbjax.core.runs import per_run_prior

@@ -25,7 +25,9 @@ def read_seq(
         variable: the structure array to read; by default the first of seq, seqTrue and seqTrain.
     """
     name, structures = matlab.read_variable(path, USUAL_NAMES if variable is None else [variable])
-    given = _optional(path, "yDims", "paramsTrue.yDims", "trueParams.yDims", "estParams.yDims") if sizes is None else sizes
+    given = (
+        _optional(path, "yDims", "paramsTrue.yDims", "trueParams.yDims", "estParams.yDims") if sizes is None else sizes
+    )
     width = _optional(path, "binWidth")
     with matlab.naming(path):
         if given is None:

@@ -6,7 +6,7 @@ group, or gives that group a copy of its own. Cross-correlation finds it.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,9 @@ class Echo(NamedTuple):
 def echoes(groups: Groups, centred: Floats, observation: Observation, processes: Processes, reach: float) -> list[Echo]:
     """For each latent that shows elsewhere than the fit has it, the parameters with it moved; the clearest first."""
     homes, columns = observation.strengths.argmax(axis=0), list(groups.columns.values())
-    filters = np.linalg.inv(observation.second_moments(observation.precisions) + RIDGE * np.eye(observation.latents))
+    filters: Any = np.linalg.inv(
+        observation.second_moments(observation.precisions) + RIDGE * np.eye(observation.latents)
+    )
     weights = observation.cohorts.times(observation.precisions[:, None] * observation.loadings, filters)
     signals = centred @ (weights * groups.membership[:, homes])  # each latent, as its strongest group shows it
     lags, covariances, variances = _cross_covariances(centred, signals, int(reach))

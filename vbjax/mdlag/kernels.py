@@ -36,14 +36,15 @@ class Processes:
     def covariances(self, kernel: str, bins: int) -> Array:
         """[lag, m, n, latent] = cov(x_m(t + lag), x_n(t)), for the lags from 0."""
         is_smooth, oscillates = KERNELS[kernel]
-        lags = jnp.arange(bins)[:, None, None, None]
+        xp = self.timescales.__array_namespace__()  # NumPy in a simulation, which then compiles nothing
+        lags = xp.arange(bins)[:, None, None, None]
         gaps = lags - (self.delays[:, None] - self.delays)
         scaled = gaps / self.timescales
         # The sign gives the kink a slope of zero, so a delay that starts at zero is not pushed one way.
-        shape = jnp.exp(-(scaled**2) / 2 if is_smooth else -scaled * jnp.sign(scaled))
+        shape = xp.exp(-(scaled**2) / 2 if is_smooth else -scaled * xp.sign(scaled))
         if oscillates:
-            shape *= jnp.cos(2 * jnp.pi * self.frequencies * gaps)
-        return (1 - WHITE) * shape + WHITE * (lags == 0) * jnp.eye(len(self.delays))[..., None]
+            shape *= xp.cos(2 * xp.pi * self.frequencies * gaps)
+        return (1 - WHITE) * shape + WHITE * (lags == 0) * xp.eye(len(self.delays))[..., None]
 
     def gains(self, kernel: str, frequencies: Array) -> Array:
         """[frequency, group, latent]: the root of each latent's spectral density, with each group's shift of phase."""

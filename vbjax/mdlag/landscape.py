@@ -37,7 +37,6 @@ class Dynamic(Landscape):
         if taper:
             self.centred = tapered(self.centred, groups.trial_lengths)
         self.weigh(np.ones(len(groups.trial_lengths)))
-        self.calls = 0
 
     def weigh(self, weights: Floats) -> None:
         """Count each trial this many times."""
@@ -58,7 +57,6 @@ class Dynamic(Landscape):
         return Processes(timescales, frequencies, np.zeros((len(self.groups.sizes), latents)))
 
     def at(self, observation: Observation, processes: Processes) -> Point:
-        self.calls += 1
         message = Message.of(observation, self.totals.centres).padded(self.capacity)
         arguments = self.data, message, processes.padded(self.capacity)
         found = compiled(_evidence, (self.kernel,), *arguments)(*arguments)

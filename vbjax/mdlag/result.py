@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from vbjax.core.arrays import Floats
+from vbjax.core.errors import require_count
 from vbjax.core.links import half_width
 from vbjax.gfa.groups import Groups
 from vbjax.gfa.result import GFAFit
@@ -71,8 +71,7 @@ class MDLAGFit(GFAFit):
         import pandas as pd
 
         half_width(level)
-        if not isinstance(resamples, Integral) or resamples < 20:
-            raise ValueError(f"resamples must be a whole number of at least 20; got {resamples!r}.")
+        require_count("resamples", resamples, 20)
         involved, names = self._involved.T, self.data.names
         latent, first, second = np.nonzero(np.triu(involved[:, :, None] & involved[:, None], 1))
         delays = self.processes.delays[None]

@@ -2,15 +2,16 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from vbjax.core.arrays import Floats, frozen
+from vbjax.core.errors import require_count
 from vbjax.gfa.groups import Groups, by_name, joined, matrix, swapped, where
 
 LAYOUT = "(trials, time, features), or a list of (time, features)"
+CLEAR = 7  # standard errors
 
 
 def prepare(
@@ -61,8 +62,7 @@ def prepare(
     if standardise:
         values = (values - values.mean(axis=0)) / np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
     if segment is not None:
-        if not isinstance(segment, Integral) or segment < 3:
-            raise ValueError(f"segment must be a whole number of at least 3 bins; got {segment!r}.")
+        require_count("segment", segment, 3)
         lengths = np.array([min(segment, length - first) for length in lengths for first in range(0, length, segment)])
     return replace(groups, values=frozen(values), lengths=tuple(lengths.tolist()))
 
@@ -93,8 +93,8 @@ def _joined(data: Mapping[Hashable, Any], features_axis: int | None) -> Groups:
             f"mDLAG needs every feature in every bin, but there is NaN in {groups.named(gaps.any(axis=0))}, first "
             f"{where(groups, gaps)}. Drop those trials, or split them at the gap."
         )
-    if features_axis is None and len({*groups.sizes}) == len({*lengths}) == 1 and _time_is_last(groups):
-        raise swapped(LAYOUT, "neighbours are alike along the last axis, as bins are, and not along the one before")
+    if features_axis is None and len(set(lengths)) == 1:
+        _require_time_second([groups[name] for name in groups.names])
     return groups
 
 
@@ -149,19 +149,29 @@ def _shared_lengths(trials: Mapping[Hashable, list[Floats]], may_be_swapped: boo
     return lengths[first]
 
 
-def _time_is_last(groups: Groups) -> bool:
-    """Whether the trials' departures from their average are smooth along the features, and not along time."""
-    cube = np.stack([groups[name] for name in groups.names])
-    if min(cube.shape[2:]) < 3 or cube.shape[1] < 2:
-        return False
-    cube = cube - cube.mean(axis=1, keepdims=True)
-    cube /= np.where(cube.std(axis=1, keepdims=True) > 0, cube.std(axis=1, keepdims=True), 1)
+def _require_time_second(cubes: list[Floats]) -> None:
+    """Shapes alone cannot tell, but latents are smooth in time and nowhere else."""
+    if _smoothness(cubes, 1) > CLEAR / 2:
+        return
+    if len({cube.shape for cube in cubes}) == 1 and _smoothness(cubes, 2) > CLEAR:
+        raise swapped(LAYOUT, "neighbours are alike along the last axis, as bins are, and not along the one before")
+    if _smoothness(cubes, 0) > CLEAR:
+        raise swapped(LAYOUT, "neighbours are alike along the first axis, as bins are, and not along the second")
 
-    def smoothness(axis: int) -> tuple[float, float]:
-        """The correlation of neighbours less that of distant places, and its standard error between pairs of places."""
-        own = np.moveaxis(cube, axis, -1)
-        near, far = (np.mean(own[..., lag:] * own[..., :-lag], axis=(1, 2)) for lag in (1, own.shape[-1] // 2 + 1))
-        return near.mean() - far.mean(), np.sqrt(near.var() / near.size + far.var() / far.size + 1 / cube.size)
 
-    (in_time, time_error), (in_features, feature_error) = smoothness(2), smoothness(3)
-    return bool(in_features > 5 * feature_error and in_time < 3 * time_error)
+def _smoothness(cubes: list[Floats], axis: int) -> float:
+    """By how many standard errors neighbouring slices are more correlated than distant ones."""
+    near: list[float] = []
+    far: list[float] = []
+    for cube in cubes:
+        for other in {0, 1, 2} - {axis}:
+            cube = cube - cube.mean(axis=other, keepdims=True)
+        slices = np.moveaxis(cube, axis, 0).reshape(cube.shape[axis], -1)
+        slices = slices / np.maximum(np.linalg.norm(slices, axis=1, keepdims=True), np.finfo(float).tiny)
+        for found, lag in (near, 1), (far, len(slices) // 2 + 1):
+            found.extend(np.sum(slices[lag:] * slices[:-lag], axis=1))
+    if len(far) < 2:
+        return 0.0
+    return float(
+        (np.mean(near) - np.mean(far)) / np.sqrt(np.var(near) / len(near) + np.var(far) / len(far) + 1 / cubes[0].size)
+    )

@@ -68,5 +68,6 @@ def row_panels(names: Sequence[Any], count: int) -> tuple[Figure, Any]:
     panels[0].set_yticks(range(len(labels)), labels)
     panels[0].set_ylim(len(labels) - 0.4, -0.6)
     for axes in panels:
+        axes.locator_params(axis="x", nbins=4)
         open_frame(axes)
     return figure, panels

@@ -39,7 +39,9 @@ def loadings(fit: GFAFit) -> Figure:
     relative = {name: table.div(fit.noise_sd[name], axis=0) for name, table in fit.loadings.items()}
     heights = [0.4 + 0.14 * min(len(table), MOST_LABELS) for table in relative.values()]
     size = (2.5 + 0.35 * fit.latent_count, 0.8 + sum(heights))
-    figure, grid = plt.subplots(len(heights), sharex=True, squeeze=False, figsize=size, height_ratios=heights, layout="constrained")
+    figure, grid = plt.subplots(
+        len(heights), sharex=True, squeeze=False, figsize=size, height_ratios=heights, layout="constrained"
+    )
     extent = max(table.abs().to_numpy().max() for table in relative.values())
     for axes, (name, table) in zip(grid.flat, relative.items(), strict=True):
         image = axes.imshow(table, cmap=DIVERGING, vmin=-extent, vmax=extent, aspect="auto", interpolation="nearest")
@@ -57,10 +59,17 @@ def involvement(fit: GFAFit) -> Figure:
     shares, counts = (100 * fit.shared_variance.where(fit.involvement)).T, fit.dimensionality
     size = (2.5 + 0.45 * fit.latent_count, 1.3 + 0.4 * len(shares))
     figure, axes = plt.subplots(figsize=size, layout="constrained")
-    image = axes.imshow(shares, cmap="Blues", vmin=0, aspect="auto")
+    axes.imshow(shares, cmap="Blues", vmin=0, aspect="auto")
     for row, column in np.argwhere(fit.involvement.T):
         share = shares.iat[row, column]
-        axes.text(column, row, f"{share:.0f}", ha="center", va="center", color="white" if image.norm(share) > 0.6 else "black")
+        axes.text(
+            column,
+            row,
+            f"{share:.0f}",
+            ha="center",
+            va="center",
+            color="white" if share > 0.6 * shares.max(axis=None) else "black",
+        )
     axes.set_yticks(range(len(shares)), [f"{plain(name)} ({count})" for name, count in counts.items()])
     axes.set(xticks=range(fit.latent_count), xlabel="Latent", title="Shared variance (%)", ylabel="Group (dimensions)")
     return figure
@@ -105,7 +114,9 @@ def trajectories(fit: GFAFit, data: Any = None, trials: Sequence[int] = (0, 1, 2
     else:
         found, trials, step, label = {None: [found[:MOST_SAMPLES]]}, [0], 1, "Sample"
     size = (8, 1 + 0.9 * len(shown))
-    figure, grid = plt.subplots(len(shown), len(trials), sharex="col", sharey=True, squeeze=False, figsize=size, layout="constrained")
+    figure, grid = plt.subplots(
+        len(shown), len(trials), sharex="col", sharey=True, squeeze=False, figsize=size, layout="constrained"
+    )
     lines = {}
     for row, latent in zip(grid, shown, strict=True):
         for axes, trial in zip(row, trials, strict=True):
