@@ -250,7 +250,10 @@ def _fields(
 ) -> dict[str, Any]:
     """From the options that both constructors take."""
     require_known(unknown, _fields.__kwdefaults__ or {}, "option", "vb.dcm.DCM")
-    by_kind = {CHOICE: switches.by_name(choices, "choices"), RESPONSE_TIME: switches.by_name(response_times, "response_times")}
+    by_kind = {
+        CHOICE: switches.by_name(choices, "choices"),
+        RESPONSE_TIME: switches.by_name(response_times, "response_times"),
+    }
     return {
         "responses": tuple((name, kind, own) for kind, named in by_kind.items() for name, own in named.items()),
         "two_state": bool(two_state),

@@ -1,12 +1,13 @@
-"""Exact propagators of the linear system, carried together with their derivatives.
+"""Exact propagators of the linear system, carried together with their derivatives or for many points at once.
 
-Each region has a neural state z and four haemodynamic states (s, f, v, q). A linear map of the whole system keeps only
-its non-zero blocks. The last axis of most arrays holds "lanes": the value, its derivatives by each region's own decay
-and transit, and then those by the connections. Putting them last lets every operation vectorise over them.
+Each region has one or two neural states and then four haemodynamic states (s, f, v, q). A linear map of the whole system
+keeps only its non-zero blocks. The last axis holds "lanes", so that every operation vectorises over them. In a `Map`
+they are the value, its derivatives by each region's own decay and transit, and then those by the connections. In
+`Maps` they are values at different points. Sums are written out, so that XLA makes one loop of each function.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,6 @@ import numpy as np
 from jax import Array, lax
 
 HAEMODYNAMIC_STATES = 4
-STATES = 1 + HAEMODYNAMIC_STATES
 HAEMODYNAMIC_LANES = 3  # value, decay, transit
 
 # A Taylor series of this order is good to 5e-9 on a generator of this norm.
@@ -25,80 +25,119 @@ MOST_SQUARINGS = 24
 class Map(NamedTuple):
     """How the next value of (state, region) depends on each source."""
 
-    neural: Any  # (regions + 1, STATES, regions, lanes): on each region's z, and then on the constant 1
-    haemodynamic: Any  # (HAEMODYNAMIC_LANES, HAEMODYNAMIC_STATES, STATES, regions): on the region's own states
+    neural: Any  # (sources + 1, states, regions, lanes): on each neural state, and then on the constant 1
+    haemodynamic: Any  # (HAEMODYNAMIC_LANES, HAEMODYNAMIC_STATES, states, regions): on the region's own states
+
+    def apply(self, states: Array, constant: float | np.ndarray) -> Array:
+        """Map `states` (..., states, regions, lanes), with the product rule in the derivative lanes."""
+        lane, (activity, own) = np.arange(states.shape[-1]), _sources(states)
+        both_ways = sum(self.neural[j, ..., :1] * z + self.neural[j] * z[..., :1] for j, z in enumerate(activity))
+        result = both_ways * np.where(lane == 0, 0.5, 1.0) + constant * self.neural[-1]
+        result += sum(self.haemodynamic[0, j, ..., None] * x for j, x in enumerate(own))
+        for derivative in range(1, HAEMODYNAMIC_LANES):
+            forcing = sum(self.haemodynamic[derivative, j, ..., None] * x[..., :1] for j, x in enumerate(own))
+            result += forcing * (lane == derivative).astype(float)
+        return result
+
+    def after(self, first: "Map") -> "Map":
+        after, before = self.haemodynamic, first.haemodynamic[:, :, -HAEMODYNAMIC_STATES:, None]
+        both_ways = sum(
+            after[0, j] * before[:, :, j] + after[:, None, j] * before[0, :, j] for j in range(HAEMODYNAMIC_STATES)
+        )
+        once_in_value = np.where(np.arange(HAEMODYNAMIC_LANES) == 0, 0.5, 1.0)
+        return Map(self.apply(first.neural, _is_constant(first.neural)), both_ways * once_in_value[:, None, None, None])
+
+    def identity(self) -> "Map":
+        neural, own = _identity(*self.neural.shape[-3:-1])
+        is_value = np.arange(self.neural.shape[-1]) == 0
+        return Map(neural[..., None] * is_value, is_value[:HAEMODYNAMIC_LANES, None, None, None] * own)
+
+    def row_sums(self) -> Array:
+        return jnp.abs(self.neural[:-1, ..., 0]).sum(0) + jnp.abs(self.haemodynamic[0]).sum(0)
 
 
-def apply(linear: Map, states: Array, constant: float | np.ndarray) -> Array:
-    """Map `states` (..., STATES, regions, lanes), with the product rule in the derivative lanes.
+class Maps(NamedTuple):
+    neural: Any  # (sources + 1, states, regions, points)
+    haemodynamic: Any  # (HAEMODYNAMIC_STATES, states, regions, points)
 
-    Sums are written out, so that XLA makes one loop of the whole function.
-    """
-    regions, lanes = states.shape[-2:]
-    lane = np.arange(lanes)
-    activity = [states[..., :1, region : region + 1, :] for region in range(regions)]
-    own = [states[..., state : state + 1, :, :] for state in range(1, STATES)]
-    both_ways = sum(linear.neural[j, ..., :1] * z + linear.neural[j] * z[..., :1] for j, z in enumerate(activity))
-    result = both_ways * np.where(lane == 0, 0.5, 1.0) + constant * linear.neural[regions]
-    result += sum(linear.haemodynamic[0, j, ..., None] * x for j, x in enumerate(own))
-    for derivative in range(1, HAEMODYNAMIC_LANES):
-        forcing = sum(linear.haemodynamic[derivative, j, ..., None] * x[..., :1] for j, x in enumerate(own))
-        result += forcing * (lane == derivative).astype(float)
-    return result
+    def apply(self, states: Array, constant: float | np.ndarray) -> Array:
+        activity, own = _sources(states)
+        result = constant * self.neural[-1] + sum(self.neural[j] * z for j, z in enumerate(activity))
+        return result + sum(self.haemodynamic[j] * x for j, x in enumerate(own))
 
+    def after(self, first: "Maps") -> "Maps":
+        own = sum(self.haemodynamic[j] * x for j, x in enumerate(_sources(first.haemodynamic)[1]))
+        return Maps(self.apply(first.neural, _is_constant(first.neural)), own)
 
-def compose(second: Map, first: Map) -> Map:
-    is_constant = np.arange(len(first.neural)) == len(first.neural) - 1
-    after, before = second.haemodynamic, first.haemodynamic[:, :, 1:, None]
-    both_ways = sum(
-        after[0, j] * before[:, :, j] + after[:, None, j] * before[0, :, j] for j in range(HAEMODYNAMIC_STATES)
-    )
-    once_in_value = np.where(np.arange(HAEMODYNAMIC_LANES) == 0, 0.5, 1.0)
-    return Map(
-        apply(second, first.neural, is_constant.astype(float)[:, None, None, None]),
-        both_ways * once_in_value[:, None, None, None],
-    )
+    def identity(self) -> "Maps":
+        return Maps(*(part[..., None] for part in _identity(*self.neural.shape[-3:-1])))
+
+    def row_sums(self) -> Array:
+        return jnp.abs(self.neural[:-1]).sum(0) + jnp.abs(self.haemodynamic).sum(0)
 
 
-def exponentials(generators: Map) -> Map:
+Linear = TypeVar("Linear", Map, Maps)
+
+
+def _sources(states: Array) -> tuple[list[Array], list[Array]]:
+    """Each neural state of the network, and each haemodynamic state of all regions together."""
+    count, regions = states.shape[-3:-1]
+    rows = [states[..., state : state + 1, :, :] for state in range(count)]
+    activity = [row[..., region : region + 1, :] for row in rows[:-HAEMODYNAMIC_STATES] for region in range(regions)]
+    return activity, rows[-HAEMODYNAMIC_STATES:]
+
+
+def _is_constant(neural: Array) -> np.ndarray:
+    return np.eye(len(neural))[-1, :, None, None, None]
+
+
+def _identity(states: int, regions: int) -> tuple[np.ndarray, np.ndarray]:
+    sources = (states - HAEMODYNAMIC_STATES) * regions
+    neural = np.eye(sources + 1, states * regions).reshape(-1, states, regions)
+    neural[-1] = 0
+    return neural, np.eye(states)[-HAEMODYNAMIC_STATES:, :, None] * np.ones(regions)
+
+
+def exponentials(generators: Linear) -> Linear:
     """exp of each of a stack of generators, by scaling and squaring."""
-    regions = generators.neural.shape[-2]
-    row_sums = jnp.abs(generators.neural[:, :regions, ..., 0]).sum(1) + jnp.abs(generators.haemodynamic[:, 0]).sum(1)
-    needed = jnp.ceil(jnp.log2(lax.stop_gradient(row_sums).max() / TAYLOR_NORM))
-    squarings = jnp.clip(jnp.nan_to_num(needed), 0, MOST_SQUARINGS).astype(int)
+    kind: Any = type(generators)
+    norm = jnp.nan_to_num(lax.stop_gradient(jax.vmap(kind.row_sums)(generators))).max()
+    squarings = jnp.clip(jnp.ceil(jnp.log2(norm / TAYLOR_NORM)), 0, MOST_SQUARINGS).astype(int)
+    identity, compose = generators.identity(), jax.vmap(kind.after)
 
-    identity = Map(np.zeros(generators.neural.shape[1:]), np.zeros(generators.haemodynamic.shape[1:]))
-    identity.neural[range(regions), 0, range(regions), 0] = 1
-    identity.haemodynamic[0, range(HAEMODYNAMIC_STATES), range(1, STATES)] = 1
-
-    def one_plus(term: Map, order: Array | int) -> Map:
+    def one_plus(term: Linear, order: Array | int) -> Linear:
         return jax.tree.map(lambda one, part: one + part * (0.5**squarings / order), identity, term)
 
-    def horner(done: Array, total: Map) -> Map:
-        return one_plus(jax.vmap(compose)(generators, total), TAYLOR_ORDER - done)
+    def horner(done: Array, total: Linear) -> Linear:
+        return one_plus(compose(generators, total), TAYLOR_ORDER - done)
 
     small = lax.fori_loop(1, TAYLOR_ORDER, horner, one_plus(generators, TAYLOR_ORDER))
-    return lax.fori_loop(0, squarings, lambda _, power: jax.vmap(compose)(power, power), small)
+    return lax.fori_loop(0, squarings, lambda _, power: compose(power, power), small)
 
 
-def walk(one_bin: Map, products: Array, steps: Array) -> Array:
-    """Follow a schedule from rest. Gives (steps, 2, regions, lanes): v and q before each step."""
-    values = len(one_bin.neural)
+def tabulate(one_bin: Any, products: Array, steps: Array) -> tuple[Any, Array]:
+    """A schedule's table, from any maps that have `after`, and each step's row. The last row is zero, for restarts."""
+    values = len(one_bin[0])
     products, steps = (jnp.where(rows < 0, -1 - rows, values + rows) for rows in (products, steps))
 
-    def multiply(index: Array, table: Map) -> Map:
-        product = compose(_row(table, products[index, 0]), _row(table, products[index, 1]))
+    def multiply(index: Array, table: Any) -> Any:
+        product = row(table, products[index, 0]).after(row(table, products[index, 1]))
         return jax.tree.map(
-            lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, values + index, 0), table, product
+            lambda rows, own: lax.dynamic_update_index_in_dim(rows, own, values + index, 0), table, product
         )
 
-    table = jax.tree.map(lambda rows: jnp.pad(rows, [(0, len(products))] + [(0, 0)] * 4), one_bin)
-    table = lax.fori_loop(0, len(products), multiply, table)
+    table = jax.tree.map(lambda rows: jnp.pad(rows, [(0, len(products) + 1)] + [(0, 0)] * (rows.ndim - 1)), one_bin)
+    return lax.fori_loop(0, len(products), multiply, table), jnp.minimum(steps, values + len(products))
+
+
+def walk(one_bin: Linear, products: Array, steps: Array) -> Array:
+    """Follow a schedule from rest. Gives (steps, 2, regions, lanes): v and q before each step."""
+    table, rows = tabulate(one_bin, products, steps)
     rest = jnp.zeros(table.neural.shape[2:])
-    return lax.scan(lambda states, row: (apply(_row(table, row), states, 1.0), states[-2:]), rest, steps)[1]
+    return lax.scan(lambda states, at: (row(table, at).apply(states, 1.0), states[-2:]), rest, rows)[1]
 
 
-def _row(table: Map, index: Array) -> Map:
+def row(table: Any, index: Array) -> Any:
     return jax.tree.map(
         partial(lax.dynamic_index_in_dim, index=index, keepdims=False, allow_negative_indices=False), table
     )

@@ -1,13 +1,13 @@
-"""The data of one fMRI run, ready for a DCM."""
+"""The data of an fMRI run, or of several, ready for a DCM."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from vbjax.core.arrays import Floats, Integers, as_floats, frozen
+from vbjax.core.arrays import Floats, as_floats, frozen
 from vbjax.core.data import Data
 from vbjax.core.errors import listed, require_known, require_unique
 from vbjax.dcm.equations import FIELDS, SPM_ECHO_TIME, SPM_FIELD_STRENGTH, scanner_constants
@@ -23,7 +23,8 @@ class Recording(Data):
     """Regional series with their inputs and timing. Make one with `prepare`, `design` or a reader in `vb.io`.
 
     `observations["bold"]` is (scans, regions) as it is fitted, after centring and multiplying by `scale`.
-    Each of `inputs` has one value per `bin_width` seconds.
+    Any other observations are responses, with one value per onset. Each of `inputs` has one value per `bin_width`
+    seconds. Runs that restart from rest have `run_lengths`, in scans.
     """
 
     regions: tuple[str, ...]
@@ -35,6 +36,10 @@ class Recording(Data):
     centred_inputs: bool = False
     echo_time: float | None = None  # None stands for SPM's constant
     field_strength: float | None = None  # likewise
+    input_means: dict[str, float] = field(default_factory=dict)  # what centring took away
+    response_onsets: Floats = field(default_factory=lambda: np.zeros(0))  # seconds from the start of their run
+    run_bins: tuple[int, ...] = ()
+    run_trials: tuple[int, ...] = ()
 
     @classmethod
     def build(
@@ -71,19 +76,21 @@ class Recording(Data):
         if delays.size not in (1, len(regions)) or not ((delays >= 0) & (delays <= tr + bin_width / 4)).all():
             raise ValueError(f"Each of the {len(regions)} regions needs a slice time from 0 to {tr:g} s; got {delays}.")
 
-        shrinkage = 1.0
+        factor = 1.0
         if rescale and not np.isnan(bold).all():
             bold = bold - np.nansum(bold, axis=0) / np.maximum(np.sum(~np.isnan(bold), axis=0), 1)
-            shrinkage = _shrinkage(bold)
+            factor = shrinkage(bold)
+        means = {name: float(values.mean()) for name, values in inputs.items() if centre_inputs}
         return cls(
-            observations={SOURCE: frozen(bold * shrinkage)},
-            inputs={name: frozen(values - (values.mean() if centre_inputs else 0)) for name, values in inputs.items()},
+            observations={SOURCE: frozen(bold * factor)},
+            inputs={name: frozen(values - means.get(name, 0)) for name, values in inputs.items()},
+            input_means=means,
             regions=tuple(regions),
             tr=float(tr),
             bin_width=float(bin_width),
             delays=frozen(np.resize(delays, len(regions))),
             confounds=frozen(confounds.copy()),
-            scale=scale * shrinkage,
+            scale=scale * factor,
             centred_inputs=centre_inputs,
             echo_time=None if echo_time is None else float(echo_time),
             field_strength=None if field_strength is None else _nominal_field(field_strength),
@@ -94,23 +101,29 @@ class Recording(Data):
         return self.observations[SOURCE]
 
     def _identity(self) -> list[Floats]:
-        return [self.bold[:, np.argsort(self.regions)]]  # the same data, whichever order a model lists them in
+        # The same data, whichever order a model lists them in.
+        return [self.bold[:, np.argsort(self.regions)], *(values for _, values in sorted(self.responses.items()))]
+
+    @property
+    def responses(self) -> dict[str, Floats]:
+        return {name: values for name, values in self.observations.items() if name != SOURCE}
+
+    @property
+    def bins(self) -> int:
+        return len(next(iter(self.inputs.values()))) if self.inputs else self.steps * round(self.tr / self.bin_width)
 
     @property
     def input_matrix(self) -> Floats:
         """(bins, inputs)"""
-        return np.column_stack([*self.inputs.values()] or [np.zeros((self.steps * round(self.tr / self.bin_width), 0))])
+        return np.column_stack([*self.inputs.values()] or [np.zeros((self.bins, 0))])
+
+    def uncentred(self, name: str) -> Floats:
+        """An input as it was given; zero if there is none of that name."""
+        return self.inputs.get(name, np.zeros(self.bins)) + self.input_means.get(name, 0.0)
 
     @property
     def scanner(self) -> Floats:
         return scanner_constants(self.echo_time, self.field_strength)
-
-    @property
-    def reading_bins(self) -> Integers:
-        """(regions, scans): how many bins pass before each sample, by SPM's convention."""
-        bins = len(self.input_matrix)
-        offsets = np.maximum(np.floor(self.delays / self.bin_width + 0.5).astype(int), 1) - 1
-        return np.minimum(offsets[:, None] - (-np.arange(self.steps) * bins // self.steps), bins)
 
     @cached_property
     def adjusted_bold(self) -> Floats:
@@ -126,21 +139,22 @@ class Recording(Data):
             left[part] = series[part] - confounds[rows] @ np.linalg.lstsq(confounds[rows], series[part])[0]
         return left
 
-    def select(self, regions: Sequence[str], inputs: Sequence[str]) -> "Recording":
-        """These regions and inputs, in this order."""
+    def select(self, regions: Sequence[str], inputs: Sequence[str], responses: Sequence[str] = ()) -> "Recording":
+        """These regions, inputs and responses, in this order. A response that the data lack is all missing."""
         require_known(regions, self.regions, "region", "the model")
         require_known(inputs, self.inputs, "input", "the model")
-        if tuple(regions) == self.regions and list(inputs) == list(self.inputs):
+        if tuple(regions) == self.regions and (list(inputs), list(responses)) == (list(self.inputs), list(self.responses)):
             return self
         columns = [self.regions.index(region) for region in regions]
         bold, scale = self.bold[:, columns], self.scale
         if scale != 1 and len(columns) < len(self.regions):  # a region that is left out must not set the scale
-            scale = _shrinkage(bold / self.scale)
+            scale = shrinkage(bold / self.scale)
             bold = bold * (scale / self.scale)
+        absent = np.full(len(self.response_onsets), np.nan)
         return replace(
             self,
             scale=scale,
-            observations={SOURCE: frozen(bold)},
+            observations={SOURCE: frozen(bold)} | {name: self.responses.get(name, absent) for name in responses},
             inputs={name: self.inputs[name] for name in inputs},
             regions=tuple(regions),
             delays=self.delays[columns],
@@ -163,8 +177,11 @@ class Recording(Data):
     def __repr__(self) -> str:
         sampled = ", ".join(f"{region} {delay:g} s" for region, delay in zip(self.regions, self.delays, strict=True))
         echo = f"{self.echo_time:g} s" if self.echo_time else f"{SPM_ECHO_TIME:g} s (SPM's constant)"
+        lengths = ", ".join(map(str, self.run_lengths))
+        runs = f"  runs:       {lengths} scans; each starts from rest and has its own confounds\n" * bool(lengths)
+        responses = f"  responses:  {', '.join(self.responses)}; {len(self.response_onsets)} onsets\n" * bool(self.responses)
         return (
-            f"Recording: {self.steps} scans of {len(self.regions)} regions, TR {self.tr:g} s\n"
+            f"Recording: {self.steps} scans of {len(self.regions)} regions, TR {self.tr:g} s\n{runs}{responses}"
             f"  series:     multiplied by {self.scale:.4g}; {np.isnan(self.bold).sum()} values missing\n"
             f"  sampled at: {sampled} into each scan\n"
             f"  inputs:     {', '.join(self.inputs) or 'none'}; {'centred' if self.centred_inputs else 'not centred'}; "
@@ -175,7 +192,7 @@ class Recording(Data):
         )
 
 
-def _shrinkage(centred: Floats) -> float:
+def shrinkage(centred: Floats) -> float:
     return LARGEST_RANGE / max(float(np.nanmax(centred) - np.nanmin(centred)), LARGEST_RANGE)
 
 

@@ -14,6 +14,7 @@ from vbjax.core.arrays import Floats, Integers
 
 # A product of two propagators costs about as much as this many steps of the state.
 STEPS_PER_PRODUCT = 6
+RESTART = 2**30  # a step past the end of any table, which stands for its last row
 
 
 class Schedule(NamedTuple):
@@ -25,20 +26,31 @@ class Schedule(NamedTuple):
     readings: Integers  # (regions, scans): how many steps precede each reading
 
 
-def plan(inputs: Floats, reading_bins: Integers) -> Schedule:
-    """Plan a walk over `inputs` (bins, inputs) that halts after each of `reading_bins` bins."""
+def stretches(inputs: Floats, stops: Integers, restarts: Integers) -> tuple[Integers, Floats, Integers]:
+    """The bins at which a walk halts, the distinct rows of `inputs`, and which of them holds after each halt."""
     changes = 1 + np.flatnonzero((inputs[1:] != inputs[:-1]).any(axis=1))
-    halts = np.unique(np.concatenate([[0], changes[changes < reading_bins.max()], reading_bins.ravel()]))
+    halts = np.unique(np.concatenate([[0], changes[changes < stops.max()], stops.ravel(), restarts, restarts + 1]))
     values, value_index = np.unique(inputs[halts[:-1]], axis=0, return_inverse=True)
-    stretches = list(zip(value_index.ravel().tolist(), np.diff(halts).tolist(), strict=True))
+    return halts, values, value_index.ravel()
+
+
+def plan(inputs: Floats, reading_bins: Integers, restarts: Integers) -> Schedule:
+    """Plan a walk over `inputs` (bins, inputs) that halts after each of `reading_bins` bins.
+
+    Each bin in `restarts` returns the states to rest.
+    """
+    halts, values, value_index = stretches(inputs, reading_bins, restarts)
+    spans = list(zip(value_index.tolist(), np.diff(halts).tolist(), strict=True))
 
     lengths_by_value: list[Counter[int]] = [Counter() for _ in values]
-    for value, length in stretches:
+    for value, length in spans:
         lengths_by_value[value][length] += 1
     products: list[tuple[int, int]] = []
     routes = [_routes(-1 - value, lengths, products) for value, lengths in enumerate(lengths_by_value)]
 
-    walk = [routes[value][length] for value, length in stretches]
+    walk = [routes[value][length] for value, length in spans]
+    for span in np.searchsorted(halts, restarts):
+        walk[span] = [RESTART]
     steps_before = np.cumsum([0, *map(len, walk)])
     return Schedule(
         values=values,

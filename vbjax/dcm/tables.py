@@ -2,14 +2,15 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from vbjax.core.arrays import Floats, as_floats
+from vbjax.core.arrays import Floats, as_floats, frozen
 from vbjax.core.errors import listed, require_known, require_unique
-from vbjax.dcm.recording import Recording, check_timing
+from vbjax.dcm.recording import SOURCE, Recording, check_timing
 
 BINS_PER_SCAN = 16
 MOST_OVERLAPPING = 2
@@ -30,8 +31,8 @@ def prepare(
         events: `onset` and `duration` in seconds from the start of the first row of `bold`, and `trial_type`.
             An optional `modulation` column gives each event's height. Leave it out for resting state.
         confounds: one row per scan. A gap in the first row, as in a derivative from fMRIPrep, takes the column's mean.
-        **options: `inputs`, `slice_times`, `centre`, `high_pass`, `constant`, `echo_time` and
-            `field_strength`; see `design`.
+        **options: `inputs`, `slice_times`, `centre`, `high_pass`, `constant`, `echo_time`,
+            `field_strength` and `responses`; see `design`.
     """
     series = _numbers(bold, "bold")
     recording = _recording(series, list(map(str, pd.DataFrame(bold).columns)), tr, events, confounds, **options)
@@ -58,6 +59,8 @@ def design(
         constant: add a constant confound, unless the confounds already span one.
         echo_time: in seconds. The default is the 0.04 that SPM always uses.
         field_strength: 1.5, 3 or 7 tesla. The default is the 1.5 that SPM always uses.
+        responses: for behavioural DCM, a row per trial: the `onset` at which the network is read, and a column for each
+            choice (0 or 1) or response time (seconds). NaN marks a missed response.
     """
     return _recording(np.full((scans, len(regions)), np.nan), regions, tr, events, confounds, **options)
 
@@ -76,6 +79,7 @@ def _recording(
     constant: bool = True,
     echo_time: float | None = None,
     field_strength: float | None = None,
+    responses: pd.DataFrame | None = None,
     **unknown: Any,
 ) -> Recording:
     require_known(unknown, _recording.__kwdefaults__ or {}, "option", "vb.dcm.prepare or vb.dcm.design")
@@ -87,7 +91,7 @@ def _recording(
     if isinstance(slice_times, Mapping | pd.Series):
         require_known(slice_times.keys(), regions, "region", "slice_times")
         slice_times = [slice_times.get(region, tr / 2) for region in regions]
-    return Recording.build(
+    recording = Recording.build(
         series,
         {} if events is None else _inputs(events, inputs, len(series) * BINS_PER_SCAN, tr / BINS_PER_SCAN),
         regions=regions,
@@ -99,6 +103,22 @@ def _recording(
         echo_time=echo_time,
         field_strength=field_strength,
     )
+    return recording if responses is None else _with_responses(recording, pd.DataFrame(responses))
+
+
+def _with_responses(recording: Recording, table: pd.DataFrame) -> Recording:
+    if "onset" not in table or table.empty:
+        raise ValueError(f"responses needs a column 'onset' and at least one row; it has {listed(table.columns)}.")
+    onsets, duration = _numbers(table[["onset"]], "responses", complete=True)[:, 0], recording.steps * recording.tr
+    if len(outside := np.flatnonzero((onsets < 0) | (onsets > duration))):
+        raise ValueError(
+            f"The response in row {table.index[outside[0]]} is at {onsets[outside[0]]:g} s, outside the run of "
+            f"{duration:g} s."
+        )
+    table = table.drop(columns="onset")
+    require_unique([SOURCE, *table.columns], "response")
+    values = dict(zip(map(str, table.columns), frozen(_numbers(table, "responses")).T, strict=True))
+    return replace(recording, observations=recording.observations | values, response_onsets=frozen(onsets))
 
 
 def _numbers(table: Any, what: str, complete: bool = False) -> Floats:
@@ -113,7 +133,9 @@ def _numbers(table: Any, what: str, complete: bool = False) -> Floats:
     return values
 
 
-def confound_matrix(table: pd.DataFrame | None, scans: int, tr: float, high_pass: float | None, constant: bool) -> Floats:
+def confound_matrix(
+    table: pd.DataFrame | None, scans: int, tr: float, high_pass: float | None, constant: bool
+) -> Floats:
     """The table's columns, with cosines for drifts slower than `high_pass` seconds and a constant."""
     columns = np.zeros((scans, 0)) if table is None else _without_first_gaps(pd.DataFrame(table))
     if len(columns) != scans:

@@ -54,11 +54,17 @@ def invert(matrix: Array) -> tuple[Array, Array]:
         factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
         root = lax.linalg.triangular_solve(factor, jnp.eye(size), left_side=True, lower=True)
         return root.T @ root, 2 * jnp.log(jnp.diag(factor)).sum()
+    return sweep(matrix)
 
-    def sweep(matrix: Array, index: Array) -> tuple[Array, Array]:
+
+def sweep(matrix: Array) -> tuple[Array, Array]:
+    """The same without LAPACK, so that it is safe to vectorise."""
+    size = len(matrix)
+
+    def eliminate(matrix: Array, index: Array) -> tuple[Array, Array]:
         is_pivot, row = jnp.arange(size) == index, matrix[index]
         column = jnp.where(is_pivot, -1, row)
         return jnp.where(is_pivot[:, None] | is_pivot, 0, matrix) - jnp.outer(column, column) / row[index], row[index]
 
-    swept, pivots = lax.scan(sweep, matrix, jnp.arange(size), unroll=size <= 2)
+    swept, pivots = lax.scan(eliminate, matrix, jnp.arange(size), unroll=size <= 2)
     return -swept, jnp.log(pivots).sum()

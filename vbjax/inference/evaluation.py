@@ -9,9 +9,8 @@ from jax import Array, lax
 
 from vbjax.inference import precisions
 from vbjax.inference.curvature import Curvature, Inverse
-from vbjax.inference.problem import Block, Problem, Terms
+from vbjax.inference.problem import CONFOUND_PRECISION, Block, Problem, Terms
 
-CONFOUND_PRECISION = 1e-8  # SPM's prior on confound weights, which counts in F
 PRECISION_STEPS = 8
 PRECISION_TOLERANCE = 0.01
 
@@ -163,11 +162,7 @@ def _gram(
         if isinstance(jacobian, Gram):
             grams.append(jacobian)
             continue
-        errors = (
-            block.values
-            - prediction
-            - jnp.einsum("gtc,gc->gt", block.confounds, weights_here)
-        )
+        errors = block.values - prediction - jnp.einsum("gtc,gc->gt", block.confounds, weights_here)
         columns = jnp.concatenate([jacobian, block.confounds, errors[..., None]], axis=-1)
         columns = jnp.where(block.observed[..., None], columns, 0)
         full = jnp.einsum("gti,gtj->gij", columns, columns)

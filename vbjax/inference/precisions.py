@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import gammaln
 
 from vbjax.core.noise import Precision
 
@@ -76,6 +77,14 @@ def energy(priors: PrecisionPriors, log_precision: Array, errors: Array, curvatu
         - jnp.log(curvature) / 2
         + priors.constant
     )
+
+
+def log_prior(priors: PrecisionPriors, log_precision: Array) -> Array:
+    """The density of the log precisions that are not fixed."""
+    shape, rate, weight = (jnp.where(part > 0, part, 1) for part in (priors.shape, priors.rate, priors.weight))
+    gamma = shape * (log_precision + jnp.log(rate)) - rate * jnp.exp(log_precision) - gammaln(shape)
+    log_normal = (jnp.log(weight / (2 * pi)) - weight * (log_precision - priors.centre) ** 2) / 2
+    return jnp.where(priors.shape > 0, gamma, jnp.where(priors.weight > 0, log_normal, 0)).sum()
 
 
 def posterior(prior: Precision, count: float, log_precision: float, curvature: float) -> Precision:

@@ -15,6 +15,8 @@ from vbjax.core.belief import Belief
 from vbjax.core.noise import Precision
 from vbjax.inference.precisions import PrecisionPriors
 
+CONFOUND_PRECISION = 1e-8  # SPM's prior on confound weights, which counts in F
+
 
 class Terms(NamedTuple):
     """A part of the log joint density that no noise precision of a block weighs."""
@@ -31,8 +33,19 @@ class Linearisation(NamedTuple):
     extras: Any = None  # whatever the family wants kept from the best point
 
 
+class Prediction(NamedTuple):
+    """A `Linearisation` without the derivatives."""
+
+    predictions: tuple[Array, ...]
+    value: Array  # of all the terms
+    extras: Any = None
+
+
 class Predictor(Protocol):
     """A pytree that holds a model."""
+
+    def predict(self, coordinates: Array, design: Any) -> Prediction:
+        """Cheap, and differentiable in the coordinates in both modes."""
 
     def linearise(self, coordinates: Array, design: Any) -> Linearisation: ...
 
@@ -85,6 +98,13 @@ class Axes(NamedTuple):
     def __call__(self, coordinates: Array) -> Array:
         return self.offset + self.directions @ coordinates
 
+    def at(self, points: Array) -> Array:
+        """For (coordinates, points), with the points along a last axis."""
+        return self.offset[..., None] + self.directions @ points
+
+    def of(self, elements: Any) -> "Axes":
+        return Axes(self.offset[elements], self.directions[elements])
+
 
 def search_space(prior: Belief, multiple: int, spare: int = 0) -> tuple[Axes, Floats]:
     """The prior's principal axes and their variances, with `spare` more, padded to a multiple of `multiple`."""
@@ -93,6 +113,14 @@ def search_space(prior: Belief, multiple: int, spare: int = 0) -> tuple[Axes, Fl
     placed = np.zeros((len(prior.vector), size))
     placed[prior.free, : len(variances)] = directions
     return Axes(prior.vector, placed), pad(variances, (size,))
+
+
+def nuisance_axes(nuisance: Belief, variances: Floats, first: int) -> tuple[Axes, Floats]:
+    """Gives independent priors the spare coordinates from `first` on. Also gives the variances with theirs filled in."""
+    places, variances = first + np.arange(len(nuisance.free)), variances.copy()
+    directions = np.zeros((len(nuisance.vector), len(variances)))
+    directions[nuisance.free, places], variances[places] = 1, np.diag(nuisance.covariance)
+    return Axes(nuisance.vector, directions), variances
 
 
 class Start(NamedTuple):
@@ -120,3 +148,5 @@ class Task(NamedTuple):
     working_bytes: int  # roughly what one evaluation needs; similar sizes are batched together
     is_small: bool  # whether it has no matrix large enough for LAPACK, so that a CPU can vectorise it
     finish: Callable[..., Any]  # (the report, **the fields common to all fits) -> a fit
+    # The prior of further coordinates that belong to the noise. Their posterior goes to `finish` under this name.
+    nuisance: Belief | None = None

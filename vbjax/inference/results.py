@@ -1,5 +1,6 @@
 """Turns the driver's arrays into a fit with names."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,11 @@ def conclude(task: Task, search: Search, outcome: Outcome, settings: dict[str, A
     covariance = directions @ answer.covariance[:size, :size] @ directions.T * validity
     moments = task.problem.precision_priors.counts, answer.log_precision * validity, answer.precision_curvature
     noise = map(precisions.posterior, task.noise_prior.values(), *(values.tolist() for values in moments))
+    further = {}
+    if task.nuisance is not None:
+        own, means = slice(size, size + len(task.nuisance.free)), task.nuisance.vector.copy()
+        means[task.nuisance.free] += answer.coordinates[own] * validity
+        further["nuisance"] = replace(task.nuisance, vector=means, covariance=answer.covariance[own, own] * validity)
     return task.finish(
         answer.extras,
         free_energy=float(answer.free_energy) * validity,
@@ -55,4 +61,5 @@ def conclude(task: Task, search: Search, outcome: Outcome, settings: dict[str, A
         noise_prior=task.noise_prior,
         noise=dict(zip(task.noise_prior, noise, strict=True)),
         settings=settings,
+        **further,
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from vbjax.core.arrays import Floats, pad
+from vbjax.core.belief import Belief
 from vbjax.core.fit import Fit, Status
 from vbjax.inference.problem import Start, Task
 
@@ -22,19 +23,22 @@ def warm(task: Task, start: Fit | Mapping[str, Any]) -> Task:
     elif start.status is Status.FAILED:
         return task
     else:
-        vector = _shared_elements(task, start)
+        if set(start.posterior.layout.labels).isdisjoint(prior.layout.labels):
+            raise ValueError("The fit given as start has no parameter in common with the model.")
+        vector = _shared_elements(prior, start.posterior)
         for index, (name, noise) in enumerate(task.noise_prior.items()):
             if noise.family != "fixed" and name in start.noise:
                 log_precision[index] = np.log(start.noise[name].value)
     coordinates = (vector - prior.vector)[prior.free] @ prior.principal_axes[0]
+    if task.nuisance is not None and (known := getattr(start, "nuisance", None)) is not None:
+        shifts = _shared_elements(task.nuisance, known) - task.nuisance.vector
+        coordinates = np.concatenate([coordinates, shifts[task.nuisance.free]])
     return _starting(task, Start(pad(coordinates, cold.coordinates.shape), log_precision))
 
 
-def _shared_elements(task: Task, fit: Fit) -> Floats:
-    known = dict(zip(fit.posterior.layout.labels, fit.posterior.vector, strict=True))
-    if known.keys().isdisjoint(task.prior.layout.labels):
-        raise ValueError("The fit given as start has no parameter in common with the model.")
-    return np.array(list(map(known.get, task.prior.layout.labels, task.prior.vector)))
+def _shared_elements(prior: Belief, posterior: Belief) -> Floats:
+    known = dict(zip(posterior.layout.labels, posterior.vector, strict=True))
+    return np.array(list(map(known.get, prior.layout.labels, prior.vector)))
 
 
 def scattered(task: Task, count: int, seed: int) -> list[Task]:

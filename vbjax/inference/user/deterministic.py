@@ -6,11 +6,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vbjax.inference.problem import Axes, Linearisation, Terms
+from vbjax.core.sources import Source
+from vbjax.inference.problem import Axes, Linearisation, Prediction, Terms
 from vbjax.inference.user import steps
 from vbjax.inference.user.densities import Densities
 from vbjax.inference.user.design import Design
 from vbjax.inference.user.functions import Functions
+
+
+def source_value(source: Source, prediction: Array, values: Array, observed: Array) -> Array:
+    # Safe values go in first: a `where` afterwards would leave NaN in reverse-mode gradients.
+    return steps.masked(observed, source.log_likelihood(steps.masked(observed, prediction), values)).sum()
+
+
+def source_terms(source: Source, prediction: Array, jacobian: Array, values: Array, observed: Array) -> Terms:
+    size = jacobian.shape[-1]
+    gradients = steps.masked(observed, source.score(prediction, values)[..., None] * jacobian)
+    root = steps.masked(observed, source.information_root(prediction, values, jacobian)).reshape(-1, size)
+    return Terms(source_value(source, prediction, values, observed), gradients.reshape(-1, size).sum(0), root.T @ root)
 
 
 class Deterministic(NamedTuple):
@@ -23,6 +36,15 @@ class Deterministic(NamedTuple):
         states = steps.roll_out(self.functions, parameters, design)
         return steps.observe_all(self.functions, states, parameters, design), states
 
+    def predict(self, coordinates: Array, design: Design) -> Prediction:
+        rows, values = [], [term.value for term in self.densities.terms(coordinates)] if self.densities else []
+        for (name, source), prediction in zip(self.functions.sources, self._run(coordinates, design)[0], strict=True):
+            if source.family == "gaussian":
+                rows.append(prediction.reshape(1, -1))
+            else:
+                values.append(source_value(source, prediction, design.values[name], design.observed[name]))
+        return Prediction(tuple(rows), sum(values, jnp.zeros(())))
+
     def linearise(self, coordinates: Array, design: Design) -> Linearisation:
         jacobians, predictions = jax.jacfwd(lambda at: (self._run(at, design)[0],) * 2, has_aux=True)(coordinates)
         rows, slopes, terms = [], [], list(self.densities.terms(coordinates) if self.densities else ())
@@ -32,10 +54,7 @@ class Deterministic(NamedTuple):
                 rows.append(prediction.reshape(1, -1))
                 slopes.append(jacobian.reshape(1, -1, size))
                 continue
-            gradients = steps.masked(observed, source.score(prediction, values)[..., None] * jacobian)
-            root = steps.masked(observed, source.information_root(prediction, values, jacobian)).reshape(-1, size)
-            value = steps.masked(observed, source.log_likelihood(prediction, values)).sum()
-            terms.append(Terms(value, gradients.reshape(-1, size).sum(0), root.T @ root))
+            terms.append(source_terms(source, prediction, jacobian, values, observed))
         return Linearisation(tuple(rows), tuple(slopes), tuple(terms))
 
     def report(self, coordinates: Array, covariance: Array, extras: None, design: Design) -> steps.Report:

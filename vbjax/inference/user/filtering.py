@@ -1,4 +1,4 @@
-"""The extended Kalman filter and Rauch-Tung-Striebel smoother, for any mix of sources. Both are linear in the steps.
+"""The extended Kalman filter, for any mix of sources. It is linear in the steps.
 
 Predictions are linearised in the state about its forecast. Gaussian sources then update the state in closed form, and
 the other observations follow one at a time, by quadrature.
@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from vbjax.core.sources import Source
 from vbjax.inference.curvature import invert
+from vbjax.inference.smoothing import Moments, times
 from vbjax.inference.user.design import Design
 from vbjax.inference.user.functions import Functions
 from vbjax.inference.user.quadrature import match
@@ -29,15 +30,11 @@ class Forecast(NamedTuple):
 
 
 class Filtered(NamedTuple):
-    """By step, with states flattened."""
+    """By step."""
 
     forecast: Forecast
     weight: Array  # the inverse of the forecast's covariance, over what was observed
-    mean: Array  # of the state, given the data up to this step
-    covariance: Array
-    next_mean: Array  # of the next state, given the same
-    next_covariance: Array
-    gain: Array  # the smoother's
+    moments: Moments
 
 
 class _State(NamedTuple):
@@ -46,11 +43,6 @@ class _State(NamedTuple):
     precision: Array
     log_determinant: Array  # of the covariance
     is_uncertain: Array  # false at the first step, where the precision is a placeholder
-
-
-def _times(left: Array, right: Array) -> Array:
-    """A matrix product that fuses with its neighbours: these matrices are too small for a library call."""
-    return jnp.sum(left[:, :, None] * right, axis=1)
 
 
 def run_filter(
@@ -93,12 +85,13 @@ def run_filter(
             forecast = forecast._replace(log_evidence=forecast.log_evidence + logs.sum(), information_root=roots)
 
         flow, next_mean = jax.jacfwd(evolve, has_aux=True)(state.mean + shift)
-        cross = _times(covariance, flow.T)
-        next_covariance = _times(flow, cross)
+        cross = times(covariance, flow.T)
+        next_covariance = times(flow, cross)
         next_covariance = (next_covariance + next_covariance.T) / 2 + identity / state_precision
         following = _State(next_mean, next_covariance, *invert(next_covariance), jnp.ones(()))
-        gain = _times(cross, following.precision)
-        return following, Filtered(forecast, weight, state.mean + shift, covariance, next_mean, next_covariance, gain)
+        gain = times(cross, following.precision)
+        moments = Moments(state.mean + shift, covariance, next_mean, next_covariance, gain)
+        return following, Filtered(forecast, weight, moments)
 
     return lax.scan(step, _State(first.ravel(), 0 * identity, identity, jnp.zeros(()), jnp.zeros(())), design)[1]
 
@@ -108,7 +101,7 @@ def _gaussian_update(state: _State, table: Array) -> tuple[Array, Array, Forecas
     (values, observed, precisions, predictions), slope = table[:, :4].T, table[:, 4:]
     weights, errors = observed * precisions, values - predictions
     pull = weights[:, None] * slope
-    covariance, log_determinant = invert(state.precision + _times(slope.T, pull))
+    covariance, log_determinant = invert(state.precision + times(slope.T, pull))
     shift = (covariance * (pull.T * errors).sum(1)).sum(1)
     misfit = (
         jnp.sum(weights * (errors - (slope * shift).sum(1)) ** 2) + (shift[:, None] * state.precision * shift).sum()
@@ -116,8 +109,8 @@ def _gaussian_update(state: _State, table: Array) -> tuple[Array, Array, Forecas
     log_evidence = (
         jnp.sum(observed * jnp.log(precisions / (2 * jnp.pi))) - misfit - log_determinant - state.log_determinant
     ) / 2
-    spread = _times(_times(slope, state.covariance), slope.T) + jnp.diag(1 / precisions)
-    weight = jnp.diag(weights) - _times(_times(pull, covariance), pull.T)
+    spread = times(times(slope, state.covariance), slope.T) + jnp.diag(1 / precisions)
+    weight = jnp.diag(weights) - times(times(pull, covariance), pull.T)
     return shift, covariance * state.is_uncertain, Forecast(log_evidence, predictions, spread, jnp.zeros(0)), weight
 
 
@@ -128,14 +121,3 @@ def _other_update(
     matched = match(source, value, prediction + slope @ shift, slope, covariance)
     updated = shift + masked(observed, matched.shift), jnp.where(observed, matched.covariance, covariance)
     return updated, (masked(observed, matched.log_evidence), masked(observed, matched.information_root))
-
-
-def smooth(filtered: Filtered) -> tuple[Array, Array, Array]:
-    """The means, the covariances, and Cov(x[t], x[t + 1]) of the states given all the data."""
-
-    def step(later: tuple[Array, Array], now: Filtered) -> tuple[tuple[Array, Array], tuple[Array, Array, Array]]:
-        mean = now.mean + (now.gain * (later[0] - now.next_mean)).sum(1)
-        covariance = now.covariance + _times(_times(now.gain, later[1] - now.next_covariance), now.gain.T)
-        return (mean, covariance), (mean, covariance, _times(now.gain, later[1]))
-
-    return lax.scan(step, (filtered.next_mean[-1], filtered.next_covariance[-1]), filtered, reverse=True)[1]

@@ -17,11 +17,12 @@ from jax import Array
 
 from vbjax.core.arrays import Floats
 from vbjax.core.noise import Precision
-from vbjax.inference.problem import Axes, Linearisation, Terms
+from vbjax.inference.problem import Axes, Linearisation, Prediction, Terms
+from vbjax.inference.smoothing import smooth
 from vbjax.inference.user import steps
 from vbjax.inference.user.densities import Densities, without_stand_ins
 from vbjax.inference.user.design import Design
-from vbjax.inference.user.filtering import Filtered, Forecast, run_filter, smooth
+from vbjax.inference.user.filtering import Filtered, Forecast, run_filter
 from vbjax.inference.user.functions import Functions
 
 
@@ -71,6 +72,13 @@ class Stochastic(NamedTuple):
             design,
         )
 
+    def _priors(self, coordinates: Array) -> tuple[Terms, ...]:
+        return self.log_precisions.terms(coordinates) + (self.densities.terms(coordinates) if self.densities else ())
+
+    def predict(self, coordinates: Array, design: Design) -> Prediction:
+        logs = steps.masked(_is_observed(design), self._filter(coordinates, design).forecast.log_evidence)
+        return Prediction((), logs.sum() + sum(term.value for term in self._priors(coordinates)))
+
     def linearise(self, coordinates: Array, design: Design) -> Linearisation:
         def forecasts(at: Array) -> tuple[Forecast, tuple[Array, Array]]:
             filtered = self._filter(at, design)
@@ -85,8 +93,7 @@ class Stochastic(NamedTuple):
             + jnp.einsum("rtip,rtiq->pq", slopes.information_root, slopes.information_root)
         )
         value, gradient = logs.sum(), slopes.log_evidence.sum((0, 1))
-        priors = self.log_precisions.terms(coordinates) + (self.densities.terms(coordinates) if self.densities else ())
-        return Linearisation((), (), (Terms(value, gradient, information), *priors))
+        return Linearisation((), (), (Terms(value, gradient, information), *self._priors(coordinates)))
 
     def report(self, coordinates: Array, covariance: Array, extras: None, design: Design) -> steps.Report:
         """The smoother's moments given the parameters, plus what the parameters' own uncertainty adds."""
@@ -98,7 +105,7 @@ class Stochastic(NamedTuple):
             return steps.expectations(self.functions, predictions)
 
         def outputs(at: Array) -> tuple[Any, Any]:
-            means, *moments = steps.over_runs(smooth, self._filter(at, design))
+            means, *moments = steps.over_runs(smooth, self._filter(at, design).moments)
             return (means, shown(means, self.axes(at))), (means, *moments)
 
         (slopes, shown_slopes), (means, given, lagged) = jax.jacfwd(outputs, has_aux=True)(coordinates)
