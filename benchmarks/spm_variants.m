@@ -26,6 +26,10 @@ end
 Y = struct('y', y + 0.1 * randn(size(y)), 'dt', tr, 'X0', ones(scans, 1));
 Y.name = {'V1', 'V5', 'SPC'};
 DCM = struct('a', a, 'b', b, 'c', c, 'd', d, 'U', U, 'Y', Y, 'delays', delays, 'options', options);
+if options.stochastic  % SPM names its observation function where generalised filtering needs a handle
+  global filtering; filtering = @spm_LAP;
+  eval('function D = spm_LAP(D), global filtering; D.M(1).g = @spm_gx_fmri; D = filtering(D); end');
+end
 began = cputime; DCM = spm_dcm_estimate(DCM); seconds = cputime - began;
 DCM = rmfield(DCM, intersect(fieldnames(DCM), {'H1', 'K1', 'qU', 'qP', 'qH'}));
 save('-v7', file, 'DCM', 'seconds');

@@ -87,8 +87,9 @@ def _variance_explained(fit: DCMFit) -> float:
 
 
 def _largest_connection(fit: DCMFit) -> float:
-    between = fit.posterior.mean["A"][~np.eye(len(fit.regions), dtype=bool)]
-    return float(np.abs(between).max()) if between.any() or fit.model.a.sum() > np.trace(fit.model.a) else np.nan
+    between = fit.connections()[~np.eye(len(fit.regions), dtype=bool)]
+    is_connected = fit.model.a.sum() > np.trace(fit.model.a) or (between.any() and not fit.model.two_state)
+    return float(np.abs(between).max()) if is_connected else np.nan
 
 
 def _excitatory(fit: DCMFit) -> str | None:

@@ -30,22 +30,27 @@ SPM_ECHO_TIME, SPM_FIELD_STRENGTH = 0.04, 1.5  # s and T; SPM uses these whateve
 FIELDS = {1.5: (40.3, 25.0, 1.0), 3.0: (84.795, 110.0, 0.46), 7.0: (197.855, 325.0, 0.01)}
 
 
-def neural_rates(baseline: Array, change: Array, populations: int = 1) -> Array:
-    """The rates (..., sources + 1, populations, regions) of each neural state on each, and then on 1.
+def neural_rates(baseline: Array, change: Array) -> Array:
+    """The rates (regions + 1, regions) of dz/dt on each z and then on 1, from A and from sum_k u_k [B_k; C_k].
 
-    They come from A and from sum_k u_k [B_k; C_k], both as (regions + 1, regions). With one state, a self-connection is
-    -exp(A_ii) (1 + sum_k u_k B_iik) / 2. With two, every connection is exp(A) (1 + sum_k u_k B_k) / 8: between regions
-    it joins the excitatory populations, and within one it is the inhibitory population's hold on the excitatory.
+    A self-connection is -exp(A_ii) (1 + sum_k u_k B_iik) / 2.
     """
     regions = baseline.shape[-1]
-    if populations == 1:
-        is_self = jnp.eye(regions + 1, regions, dtype=bool)
-        self_rates = -SELF_INHIBITION * jnp.exp(jnp.where(is_self, baseline, 0)) * (1 + change)
-        scales = jnp.array([1.0] * regions + [DRIVE_SCALE])[:, None]
-        return jnp.where(is_self, self_rates, (baseline + change) * scales)[..., None, :]
-    strength, own = TWO_STATE_RATE * jnp.exp(baseline[:-1]) * (1 + change[..., :-1, :]), np.eye(regions)
+    is_self = jnp.eye(regions + 1, regions, dtype=bool)
+    self_rates = -SELF_INHIBITION * jnp.exp(jnp.where(is_self, baseline, 0)) * (1 + change)
+    scales = jnp.array([1.0] * regions + [DRIVE_SCALE])[:, None]
+    return jnp.where(is_self, self_rates, (baseline + change) * scales)
+
+
+def two_state_rates(baseline: Array, change: Array) -> Array:
+    """The same as (2 regions + 1, 2, regions), with the excitatory populations before the inhibitory.
+
+    Every connection is exp(A) (1 + sum_k u_k B_k) / 8. Between regions it joins the excitatory populations, and within
+    one it is the inhibitory population's hold on the excitatory.
+    """
+    strength, own = TWO_STATE_RATE * jnp.exp(baseline[:-1]) * (1 + change[..., :-1, :]), np.eye(baseline.shape[-1])
     parts = strength * (1 - own) - SELF_INHIBITION * own, -strength * own, DRIVE_SCALE * change[..., -1:, :]
-    excitatory, inhibitory = jnp.concatenate(parts, axis=-2), np.concatenate([own, -own, np.zeros((1, regions))])
+    excitatory, inhibitory = jnp.concatenate(parts, axis=-2), np.concatenate([own, -own, 0 * own[:1]])
     return jnp.stack(jnp.broadcast_arrays(excitatory, inhibitory), axis=-2)
 
 

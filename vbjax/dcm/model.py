@@ -174,11 +174,17 @@ class DCM:
             require_unique(names or (), kind)
             if names is not None and len(names) != count:
                 raise ValueError(f"The matrices have {count} {kind}s, but {len(names)} are named: {list(names)}.")
-        require_unique(["bold", *self.response_names], "response")
+        require_unique(["bold", *{*self.names[0]} - {"bold"}, *self.response_names], "region and response")
         for name, _, informants in self.responses if self.regions and self.inputs else ():
             require_known(informants, [*self.names[0], *self.names[1]], "region or input", f"the response {name!r}")
         if not self.spectral and (self.order, self.frequencies, self.shrinkage) != (SPM_ORDER, None, True):
             raise ValueError("order, frequencies and shrinkage apply only with spectral=True.")
+        for name, _, _ in self.prior_changes:
+            if name.startswith("autocorrelation") and (self.stochastic or self.spectral):
+                option = OPTIONS[self.variants[0]]
+                raise UnsupportedModelError(f"{option} cannot be combined with a prior on {name!r}: it has no AR(1) noise.")
+            if name.startswith("state_noise") and not self.stochastic:
+                raise ValueError(f"A prior on {name!r} needs stochastic=True.")
         for first in self.variants:
             if clash := [OPTIONS[other] for other in INCOMPATIBLE.get(first, ()) if other in self.variants]:
                 raise UnsupportedModelError(f"{OPTIONS[first]} cannot be combined with {', or with '.join(clash)}.")

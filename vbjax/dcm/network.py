@@ -52,12 +52,14 @@ class Network(NamedTuple):
         return cls(Size(regions, 1 + two_state), connections, places, pad(columns, (count,)), axes.of(by_region))
 
     def rates(self, connections: Array, values: Array) -> Array:
-        """`equations.neural_rates` under each row of a design's values."""
+        """(values, sources + 1, populations, regions): of each neural state on each, and then on 1."""
         return self.rates_under(connections, jnp.tensordot(connections * self._weights(values), self.places, 1))
 
     def rates_under(self, connections: Array, change: Array) -> Array:
         baseline = jnp.tensordot(connections * (self.inputs == 0), self.places, 1)
-        return equations.neural_rates(baseline, change, self.size.populations)
+        if self.size.populations == 2:
+            return equations.two_state_rates(baseline, change)
+        return equations.neural_rates(baseline, change)[..., None, :]
 
     def rates_at(self, points: Array, values: Array) -> Array:
         """The same for (coordinates, points), with the points along a last axis."""

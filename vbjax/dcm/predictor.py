@@ -10,13 +10,12 @@ import numpy as np
 from jax import Array
 
 from vbjax.core.arrays import pad, padded_size
-from vbjax.dcm import equations, propagators
+from vbjax.dcm import equations, propagators, walks
 from vbjax.dcm.network import Network, fills_vectors, padded_values
-from vbjax.dcm.propagators import HAEMODYNAMIC_LANES, HAEMODYNAMIC_STATES, Map, Maps
+from vbjax.dcm.propagators import HAEMODYNAMIC_LANES, HAEMODYNAMIC_STATES, Map
 from vbjax.dcm.recording import Recording
 from vbjax.dcm.runs import timeline
 from vbjax.dcm.schedule import plan
-from vbjax.inference.points import at_one_point
 from vbjax.inference.problem import Linearisation, Prediction
 
 
@@ -63,21 +62,22 @@ class Bilinear(NamedTuple):
         return cls(network, pad(np.eye(len(moves))[moves], (fills_vectors(moves.sum()), len(moves))))
 
     def predict(self, coordinates: Array, design: Design) -> Prediction:
-        bold = _bold(self, coordinates, design)
+        path = walks.walk(self.generators(coordinates, design), design.products, design.steps)
+        epsilon = self.network.haemodynamics(coordinates)[:, :1]
+        bold = equations.bold(*read(path, design.readings), epsilon, design.scanner)
         return Prediction((bold,), jnp.zeros(()), Report(bold))
 
-    def predict_many(self, points: Array, design: Design) -> Array:
-        """(regions, scans, points) from (coordinates, points)."""
-        epsilon, decay, transit = self.network.haemodynamics.at(points).swapaxes(0, 1)
-        local = equations.haemodynamic_matrix(decay, transit)
-        neural, own = self._system(self.network.rates_at(points, design.values), local[:, 0], local[:, 1:])
-        volume, deoxyhaemoglobin = _read(Maps(neural, own), design)
-        return equations.bold(volume, deoxyhaemoglobin, epsilon[:, None], design.scanner)
+    def generators(self, coordinates: Array, design: Design) -> Array:
+        """The system's matrix under each input value, times a bin's width, in the form that `walks` describes."""
+        local = equations.haemodynamic_matrix(*self.network.haemodynamics(coordinates).T[1:])[..., None]
+        neural = self.network.rates(self.network.connections(coordinates), design.values)[..., None]
+        return jnp.concatenate(self._system(neural, local[:, 0], local[:, 1:]), axis=1)[..., 0] * design.bin_width
 
     def linearise(self, coordinates: Array, design: Design) -> Linearisation:
         epsilon, decay, transit = self.network.haemodynamics(coordinates).T
-        generators = self._generators(self.network.connections(coordinates), decay, transit, design.values)
-        volume, deoxyhaemoglobin = _read(generators, design)
+        generators = self._with_derivatives(self.network.connections(coordinates), decay, transit, design.values)
+        one_bin = propagators.exponentials(jax.tree.map(lambda rates: rates * design.bin_width, generators))
+        volume, deoxyhaemoglobin = read(propagators.walk(one_bin, design.products, design.steps), design.readings)
 
         at = volume[..., 0], deoxyhaemoglobin[..., 0], jnp.broadcast_to(epsilon[:, None], design.readings.shape)
         prediction, pull_back = jax.vjp(partial(equations.bold, scanner=design.scanner), *at)
@@ -94,7 +94,7 @@ class Bilinear(NamedTuple):
     def report(self, coordinates: Array, covariance: Array, report: Report, design: Design) -> Report:
         return report
 
-    def _generators(self, connections: Array, decay: Array, transit: Array, values: Array) -> Map:
+    def _with_derivatives(self, connections: Array, decay: Array, transit: Array, values: Array) -> Map:
         """The system's matrix under each input value."""
 
         def neural(shift: Array) -> Array:
@@ -124,13 +124,8 @@ class Bilinear(NamedTuple):
         return 8 * size.regions * lanes * (table + 2 * len(design.steps) + 6 * design.readings.shape[1])
 
 
-def _read(generators: Any, design: Design) -> tuple[Array, Array]:
-    one_bin = propagators.exponentials(jax.tree.map(lambda rates: rates * design.bin_width, generators))
-    return read(propagators.walk(one_bin, design.products, design.steps), design.readings)
-
-
 def read(path: Array, readings: Array) -> tuple[Array, Array]:
-    """Each region's v and q at its own readings, from (steps, 2, regions, lanes)."""
+    """Each region's v and q at its own readings, from (steps, 2, regions, ...)."""
     region = np.arange(len(readings))[:, None]
     volume, deoxyhaemoglobin = (path.at[readings, state, region].get(mode="promise_in_bounds") for state in (0, 1))
     return volume, deoxyhaemoglobin
@@ -140,11 +135,3 @@ def _with_lanes(function: Callable[[Array], Array], count: int, skipped: int = 0
     """Along a new last axis: the value at zero, `skipped` empty lanes, and the derivative by each argument."""
     slopes, value = jax.jacfwd(lambda shift: (function(shift),) * 2, has_aux=True)(jnp.zeros(count))
     return jnp.concatenate([value[..., None], jnp.zeros((*value.shape, skipped)), slopes], axis=-1)
-
-
-def _with_jacobian(predictor: Bilinear, coordinates: Array, design: Design) -> tuple[Array, Array]:
-    found = predictor.linearise(coordinates, design)
-    return found.predictions[0], found.jacobians[0]
-
-
-_bold = at_one_point(Bilinear.predict_many, _with_jacobian)

@@ -1,13 +1,13 @@
-"""Exact propagators of the linear system, carried together with their derivatives or for many points at once.
+"""Exact propagators of the linear system, carried together with their derivatives.
 
 Each region has one or two neural states and then four haemodynamic states (s, f, v, q). A linear map of the whole system
-keeps only its non-zero blocks. The last axis holds "lanes", so that every operation vectorises over them. In a `Map`
-they are the value, its derivatives by each region's own decay and transit, and then those by the connections. In
-`Maps` they are values at different points. Sums are written out, so that XLA makes one loop of each function.
+keeps only its non-zero blocks. The last axis of most arrays holds "lanes": the value, its derivatives by each region's
+own decay and transit, and then those by the connections. Putting them last lets every operation vectorise over them.
+Sums are written out, so that XLA makes one loop of each function.
 """
 
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,38 +45,8 @@ class Map(NamedTuple):
             after[0, j] * before[:, :, j] + after[:, None, j] * before[0, :, j] for j in range(HAEMODYNAMIC_STATES)
         )
         once_in_value = np.where(np.arange(HAEMODYNAMIC_LANES) == 0, 0.5, 1.0)
-        return Map(self.apply(first.neural, _is_constant(first.neural)), both_ways * once_in_value[:, None, None, None])
-
-    def identity(self) -> "Map":
-        neural, own = _identity(*self.neural.shape[-3:-1])
-        is_value = np.arange(self.neural.shape[-1]) == 0
-        return Map(neural[..., None] * is_value, is_value[:HAEMODYNAMIC_LANES, None, None, None] * own)
-
-    def row_sums(self) -> Array:
-        return jnp.abs(self.neural[:-1, ..., 0]).sum(0) + jnp.abs(self.haemodynamic[0]).sum(0)
-
-
-class Maps(NamedTuple):
-    neural: Any  # (sources + 1, states, regions, points)
-    haemodynamic: Any  # (HAEMODYNAMIC_STATES, states, regions, points)
-
-    def apply(self, states: Array, constant: float | np.ndarray) -> Array:
-        activity, own = _sources(states)
-        result = constant * self.neural[-1] + sum(self.neural[j] * z for j, z in enumerate(activity))
-        return result + sum(self.haemodynamic[j] * x for j, x in enumerate(own))
-
-    def after(self, first: "Maps") -> "Maps":
-        own = sum(self.haemodynamic[j] * x for j, x in enumerate(_sources(first.haemodynamic)[1]))
-        return Maps(self.apply(first.neural, _is_constant(first.neural)), own)
-
-    def identity(self) -> "Maps":
-        return Maps(*(part[..., None] for part in _identity(*self.neural.shape[-3:-1])))
-
-    def row_sums(self) -> Array:
-        return jnp.abs(self.neural[:-1]).sum(0) + jnp.abs(self.haemodynamic).sum(0)
-
-
-Linear = TypeVar("Linear", Map, Maps)
+        is_constant = np.eye(len(first.neural))[-1, :, None, None, None]
+        return Map(self.apply(first.neural, is_constant), both_ways * once_in_value[:, None, None, None])
 
 
 def _sources(states: Array) -> tuple[list[Array], list[Array]]:
@@ -87,28 +57,21 @@ def _sources(states: Array) -> tuple[list[Array], list[Array]]:
     return activity, rows[-HAEMODYNAMIC_STATES:]
 
 
-def _is_constant(neural: Array) -> np.ndarray:
-    return np.eye(len(neural))[-1, :, None, None, None]
-
-
-def _identity(states: int, regions: int) -> tuple[np.ndarray, np.ndarray]:
-    sources = (states - HAEMODYNAMIC_STATES) * regions
-    neural = np.eye(sources + 1, states * regions).reshape(-1, states, regions)
-    neural[-1] = 0
-    return neural, np.eye(states)[-HAEMODYNAMIC_STATES:, :, None] * np.ones(regions)
-
-
-def exponentials(generators: Linear) -> Linear:
+def exponentials(generators: Map) -> Map:
     """exp of each of a stack of generators, by scaling and squaring."""
-    kind: Any = type(generators)
-    norm = jnp.nan_to_num(lax.stop_gradient(jax.vmap(kind.row_sums)(generators))).max()
-    squarings = jnp.clip(jnp.ceil(jnp.log2(norm / TAYLOR_NORM)), 0, MOST_SQUARINGS).astype(int)
-    identity, compose = generators.identity(), jax.vmap(kind.after)
+    row_sums = jnp.abs(generators.neural[:, :-1, ..., 0]).sum(1) + jnp.abs(generators.haemodynamic[:, 0]).sum(1)
+    needed = jnp.ceil(jnp.log2(lax.stop_gradient(row_sums).max() / TAYLOR_NORM))
+    squarings = jnp.clip(jnp.nan_to_num(needed), 0, MOST_SQUARINGS).astype(int)
 
-    def one_plus(term: Linear, order: Array | int) -> Linear:
+    identity, compose = Map(*(np.zeros(part.shape[1:]) for part in generators)), jax.vmap(Map.after)
+    sources = np.arange(len(identity.neural) - 1)
+    identity.neural[sources, *np.divmod(sources, identity.neural.shape[-2]), 0] = 1
+    identity.haemodynamic[0, range(HAEMODYNAMIC_STATES), range(-HAEMODYNAMIC_STATES, 0)] = 1
+
+    def one_plus(term: Map, order: Array | int) -> Map:
         return jax.tree.map(lambda one, part: one + part * (0.5**squarings / order), identity, term)
 
-    def horner(done: Array, total: Linear) -> Linear:
+    def horner(done: Array, total: Map) -> Map:
         return one_plus(compose(generators, total), TAYLOR_ORDER - done)
 
     small = lax.fori_loop(1, TAYLOR_ORDER, horner, one_plus(generators, TAYLOR_ORDER))
@@ -116,7 +79,7 @@ def exponentials(generators: Linear) -> Linear:
 
 
 def tabulate(one_bin: Any, products: Array, steps: Array) -> tuple[Any, Array]:
-    """A schedule's table, from any maps that have `after`, and each step's row. The last row is zero, for restarts."""
+    """A schedule's table, from any maps that have `after`, and each step's row."""
     values = len(one_bin[0])
     products, steps = (jnp.where(rows < 0, -1 - rows, values + rows) for rows in (products, steps))
 
@@ -126,11 +89,11 @@ def tabulate(one_bin: Any, products: Array, steps: Array) -> tuple[Any, Array]:
             lambda rows, own: lax.dynamic_update_index_in_dim(rows, own, values + index, 0), table, product
         )
 
-    table = jax.tree.map(lambda rows: jnp.pad(rows, [(0, len(products) + 1)] + [(0, 0)] * (rows.ndim - 1)), one_bin)
-    return lax.fori_loop(0, len(products), multiply, table), jnp.minimum(steps, values + len(products))
+    table = jax.tree.map(lambda rows: jnp.pad(rows, [(0, len(products))] + [(0, 0)] * (rows.ndim - 1)), one_bin)
+    return lax.fori_loop(0, len(products), multiply, table), steps
 
 
-def walk(one_bin: Linear, products: Array, steps: Array) -> Array:
+def walk(one_bin: Map, products: Array, steps: Array) -> Array:
     """Follow a schedule from rest. Gives (steps, 2, regions, lanes): v and q before each step."""
     table, rows = tabulate(one_bin, products, steps)
     rest = jnp.zeros(table.neural.shape[2:])

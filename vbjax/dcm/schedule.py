@@ -14,7 +14,6 @@ from vbjax.core.arrays import Floats, Integers
 
 # A product of two propagators costs about as much as this many steps of the state.
 STEPS_PER_PRODUCT = 6
-RESTART = 2**30  # a step past the end of any table, which stands for its last row
 
 
 class Schedule(NamedTuple):
@@ -49,8 +48,10 @@ def plan(inputs: Floats, reading_bins: Integers, restarts: Integers) -> Schedule
     routes = [_routes(-1 - value, lengths, products) for value, lengths in enumerate(lengths_by_value)]
 
     walk = [routes[value][length] for value, length in spans]
+    if len(restarts):  # a table starts as zeros, so a row that is its own square stays zero
+        products.append((len(products), len(products)))
     for span in np.searchsorted(halts, restarts):
-        walk[span] = [RESTART]
+        walk[span] = [len(products) - 1]
     steps_before = np.cumsum([0, *map(len, walk)])
     return Schedule(
         values=values,

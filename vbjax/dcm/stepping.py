@@ -62,7 +62,8 @@ class Steps(NamedTuple):
 @dataclass(frozen=True)
 class Scheme:
     integration: str
-    responses: int
+    choices: int  # the responses that come first
+    response_times: int
 
 
 class Readout(NamedTuple):
@@ -85,7 +86,7 @@ class Stepper(NamedTuple):
     readout: Readout | None
 
     @classmethod
-    def of(cls, network: Network, layout: Layout, axes: Axes, integration: str) -> "Stepper":
+    def of(cls, network: Network, layout: Layout, axes: Axes, scheme: Scheme) -> "Stepper":
         index, readout, regions = positions(layout), None, network.size.regions
         if "readout" in index:
             of_inputs = axes.of(index["readout"][:, regions:])
@@ -93,7 +94,7 @@ class Stepper(NamedTuple):
             of_inputs = Axes(*(np.pad(part, [(0, 0), (1, spare), (0, 0)][: part.ndim]) for part in of_inputs))
             readout = Readout(axes.of(index["readout"][:, :regions]), of_inputs, axes.of(index["leak"]), axes.of(index["bias"]))
         gates = axes.of(index["D"].T) if "D" in index else None
-        return cls(Scheme(integration, len(index.get("bias", ()))), network, gates, readout)
+        return cls(scheme, network, gates, readout)
 
     def predict(self, coordinates: Array, design: Steps) -> Prediction:
         report = _outputs(self, coordinates, design)

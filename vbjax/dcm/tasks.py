@@ -2,100 +2,117 @@
 
 from functools import cache, partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vbjax.core.arrays import Floats, padded_size
 from vbjax.core.belief import Belief
-from vbjax.core.errors import UnsupportedModelError
 from vbjax.core.noise import Precision
-from vbjax.dcm import priors
+from vbjax.dcm import priors, responses
+from vbjax.dcm.fluctuations import Samples, Stochastic
 from vbjax.dcm.model import DCM
-from vbjax.dcm.predictor import Design, Predictor, working_bytes
-from vbjax.dcm.prior_changes import Change, changed_precisions
+from vbjax.dcm.network import VECTOR_WIDTH
+from vbjax.dcm.noise import NoiseModel
+from vbjax.dcm.predictor import Report
 from vbjax.dcm.recording import SOURCE, Recording
 from vbjax.dcm.result import DCMFit
-from vbjax.inference.compilation import compiled
+from vbjax.dcm.variants import Dynamics, as_recording, named
+from vbjax.inference.autocorrelation import Autocorrelated, Series
 from vbjax.inference.precisions import PrecisionPriors
-from vbjax.inference.problem import Block, Problem, Start, Task
+from vbjax.inference.problem import Block, Problem, Start, Task, nuisance_axes, search_space
+
+
+class _Observations(NamedTuple):
+    """A recording as the driver sees it under one model of the noise."""
+
+    design: Any
+    blocks: tuple[Block, ...]
+    noise_prior: dict[str, Precision]
+    precision_priors: PrecisionPriors
+    nuisance: Belief | None
+    state_noise_prior: Precision | None = None
 
 
 class DCMTasks:
     """Builds the tasks of one call, preparing each model and each recording once however many pairs they are in."""
 
     def __init__(self) -> None:
-        self._named, self._select = cache(named), cache(Recording.select)
-        self._prior, self._predictor = cache(priors.parameter_prior), cache(Predictor.of)
-        self._design, self._blocks, self._noise = cache(Design.of), cache(_blocks), cache(_noise)
+        self._joined, self._named, self._select = cache(as_recording), cache(named), cache(Recording.select)
+        self._prior, self._predictor = cache(priors.parameter_prior), cache(_predictor)
+        self._parts = cache(lambda model: (Dynamics.of(model), NoiseModel.of(model)))
+        self._design, self._observations = cache(Dynamics.design), cache(self._observe)
+        self._autocorrelation = cache(NoiseModel.autocorrelation)
         self._used_inputs, self._empty_inputs = cache(_used_inputs), cache(_empty_inputs)
         self._spectral = cache(lambda: import_module("vbjax.dcm.spectral.tasks").SpectralTasks())
         self._starts: dict[tuple[int, int], Start] = {}
 
-    def __call__(self, model: DCM, recording: Recording) -> Task:
-        _require_supported(model, recording)
+    def __call__(self, model: DCM, data: Any) -> Task:
+        is_runs = isinstance(data, list | tuple) and all(isinstance(run, Recording) for run in data)
+        recording = self._joined(tuple(data)) if is_runs else as_recording(data)
         model = self._named(model, recording.regions, tuple(recording.inputs))
-        recording = self._select(recording, model.regions, model.inputs)
+        recording = self._select(recording, model.regions, model.inputs, model.response_names)
         if model.spectral:
             return self._spectral()(model, recording)
-        blocks, prior = self._blocks(recording), self._prior(model)
-        if empty := self._used_inputs(prior) & self._empty_inputs(recording):
+        if model.responses:
+            responses.require_onsets(model, recording)
+            responses.require_valid(model, recording)
+        (dynamics, noise), prior = self._parts(model), self._prior(model)
+        seen = self._observations(dynamics, noise, recording)
+        if empty := self._used_inputs(prior, model.stochastic) & self._empty_inputs(recording):
             raise ValueError(f"Input {min(empty)!r} is empty: it is zero throughout the run.")
         if model.modes is not None and model.is_confined_to_modes:
             prior = priors.confined_to_modes(prior, recording, model.modes)
-        (predictor, variances), design = self._predictor(prior), self._design(recording)
-        noise_prior, precision_priors = self._noise(
-            model.priors, model.stored_noise_prior, model.prior_changes, recording
-        )
-        start = Start(np.zeros_like(variances), precision_priors.centre)
-        start = self._starts.setdefault((len(variances), id(precision_priors)), start)
-        problem = Problem(predictor, design, blocks, variances, precision_priors, start)
+        core, predictor, variances = self._predictor(dynamics, prior, seen.nuisance, model.stochastic)
+        start = Start(np.zeros_like(variances), seen.precision_priors.centre)
+        start = self._starts.setdefault((len(variances), id(seen.precision_priors)), start)
         return Task(
-            problem, prior, noise_prior, working_bytes(predictor, design), False, partial(_finish, model, recording)
+            problem=Problem(predictor, seen.design, seen.blocks, variances, seen.precision_priors, start),
+            prior=prior,
+            noise_prior=seen.noise_prior if seen.blocks else {},
+            working_bytes=core.working_bytes(seen.design if model.stochastic else self._design(dynamics, recording)),
+            is_small=False,
+            finish=partial(_finish, model, recording, seen),
+            nuisance=seen.nuisance,
         )
 
-
-def named(model: DCM, regions: tuple[str, ...], inputs: tuple[str, ...]) -> DCM:
-    """The model, taking from the data any names that it lacks."""
-    if model.regions is not None and model.inputs is not None:
-        return model
-    inputs = inputs if model.inputs is None else model.inputs
-    if (len(model.regions or regions), len(inputs)) != model.c.shape:
-        raise ValueError(
-            f"The model has {len(model.c)} regions and {model.c.shape[1]} inputs, but the data have the regions "
-            f"{list(regions)} and the inputs {list(inputs)}; give from_matrices the names to use."
-        )
-    return model.replace(regions=model.regions or regions, inputs=inputs)
-
-
-def predict(model: DCM, parameters: Any, recording: Recording) -> tuple[Recording, Floats]:
-    """The part of the recording that the model covers, and its BOLD signal. Absent parameters take their prior mean."""
-    _require_supported(model, recording)
-    model = named(model, recording.regions, tuple(recording.inputs))
-    recording = recording.select(*model.names)
-    prior = priors.parameter_prior(model)
-    vector = prior.vector_with(parameters, "parameters")
-    predictor, variances = Predictor.of(Belief(prior.layout, vector, prior.free, prior.covariance))
-    arguments = predictor, np.zeros_like(variances), Design.of(recording)
-    return recording, np.array(compiled(_prediction, (), *arguments)(*arguments))[:, : recording.steps].T
+    def _observe(self, dynamics: Dynamics, noise: NoiseModel, recording: Recording) -> _Observations:
+        recording.require_signal()
+        design, noise_prior = self._design(dynamics, recording), noise.precisions(recording)
+        blocks = [Block.of(recording.bold.T, padded_size(recording.steps), recording.confounds)]
+        if noise.stochastic:
+            of_states = noise.state_precision(float(np.nanvar(recording.adjusted_bold)))
+            design, nuisance = (design, Samples.of(blocks[0], design)), noise.log_precisions(noise_prior, of_states)
+            return _Observations(design, (), noise_prior, PrecisionPriors.of([], []), nuisance, of_states)
+        if recording.responses and dynamics.scheme:
+            design = design, responses.Choices.of(recording, dynamics.scheme.choices)
+            blocks += [responses.log_times(recording, len(noise.response_times))] if noise.response_times else []
+        counts = [count for block in blocks for count in block.observed.sum(axis=1).tolist()]
+        if autocorrelation := self._autocorrelation(noise):
+            design = design, Series.of(blocks[0], recording.run_slices)
+            blocks[0], counts[: len(recording.regions)] = design[1].whitened_block()
+        precision_priors = PrecisionPriors.of(list(noise_prior.values()), counts)
+        return _Observations(design, tuple(blocks), noise_prior, precision_priors, autocorrelation)
 
 
-def _prediction(predictor: Predictor, coordinates: Any, design: Design) -> Any:
-    return predictor.linearise(coordinates, design).predictions[0]
+def _predictor(dynamics: Dynamics, prior: Belief, nuisance: Belief | None, stochastic: bool) -> tuple[Any, Any, Floats]:
+    """The predictor of the states, the same inside whatever the data need, and the prior variance of each coordinate."""
+    # Exact propagators have lanes of their own. The others spend one on every coordinate, so padding costs more.
+    multiple = VECTOR_WIDTH // 2 if dynamics.scheme or stochastic else VECTOR_WIDTH
+    axes, variances = search_space(prior, multiple, spare=len(nuisance.free) if nuisance else 0)
+    core = dynamics.predictor(prior.layout, axes)
+    predictor = responses.Behavioural(core) if "readout" in prior.layout.shapes else core
+    if nuisance is None:
+        return core, predictor, variances
+    of_noise, variances = nuisance_axes(nuisance, variances, len(prior.principal_axes[1]))
+    if stochastic:
+        return Stochastic(core, of_noise), Stochastic(core, of_noise), variances
+    return core, Autocorrelated(predictor, of_noise), variances
 
 
-def _require_supported(model: DCM, recording: Any) -> None:
-    if set(model.variants) - {"spectral"}:
-        raise UnsupportedModelError(f"This is a {', '.join(model.variants)} DCM, which vbjax cannot fit yet.")
-    if recording is None:
-        raise ValueError("There are no data: the file holds only a model, as a template does.")
-    if not isinstance(recording, Recording):
-        raise TypeError(f"A DCM needs data from vb.dcm.prepare or a reader in vb.io; got {type(recording).__name__}.")
-
-
-def _used_inputs(prior: Belief) -> set[str]:
+def _used_inputs(prior: Belief, stochastic: bool) -> set[str]:
     sd = prior.sd
-    if not (sd["C"].any() or prior.mean["C"].any()):
+    if not (stochastic or sd["C"].any() or prior.mean["C"].any()):
         raise ValueError("No input drives any region, so the model predicts nothing.")
     used = sd["B"].any(axis=(0, 1)) | sd["C"].any(axis=0)
     return {prior.layout.axes["C"][1][index] for index in np.flatnonzero(used)}
@@ -105,17 +122,21 @@ def _empty_inputs(recording: Recording) -> set[str]:
     return {name for name, values in recording.inputs.items() if not (np.abs(values) > 1e-12).any()}
 
 
-def _blocks(recording: Recording) -> tuple[Block]:
-    recording.require_signal()
-    return (Block.of(recording.bold.T, padded_size(recording.steps), recording.confounds),)
-
-
-def _noise(
-    prior_set: str, stored: tuple[Precision, ...] | None, changes: tuple[Change, ...], recording: Recording
-) -> tuple[dict[str, Precision], PrecisionPriors]:
-    noise_prior = changed_precisions(priors.noise_prior(prior_set, stored, recording), changes)
-    return noise_prior, PrecisionPriors.of(list(noise_prior.values()), np.isfinite(recording.bold).sum(axis=0).tolist())
-
-
-def _finish(model: DCM, recording: Recording, prediction: Any, **fields: Any) -> DCMFit:
-    return DCMFit(model=model, data=recording, prediction={SOURCE: prediction[:, : recording.steps].T}, **fields)
+def _finish(model: DCM, recording: Recording, seen: _Observations, report: Report, **fields: Any) -> DCMFit:
+    prediction = {SOURCE: report.bold[:, : recording.steps].T}
+    if model.responses:
+        prediction |= responses.expected(model, recording, report.responses)
+        fields |= responses.fit_fields(model, recording, report.responses, fields["noise"])
+    if model.stochastic:
+        every, found = [*seen.noise_prior.values(), seen.state_noise_prior], fields["nuisance"]
+        for element, variance in zip(found.free, np.diag(found.covariance).tolist(), strict=True):
+            every[element] = Precision("log_normal", (float(found.vector[element]), variance))
+        fields |= {
+            "noise_prior": seen.noise_prior,
+            "noise": dict(zip(recording.regions, every[:-1], strict=True)),
+            "state_noise_prior": seen.state_noise_prior,
+            "state_noise": every[-1],
+            "states": report.states[:, : recording.steps].T,
+            "state_sd": report.state_sd[:, : recording.steps].T,
+        }
+    return DCMFit(model=model, data=recording, prediction=prediction, nuisance_prior=seen.nuisance, **fields)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vbjax.core.arrays import pad, padded_size
+from vbjax.core.arrays import Floats, pad, padded_size
 from vbjax.inference.curvature import sweep
 from vbjax.inference.problem import CONFOUND_PRECISION, Axes, Block, Linearisation, Prediction, Predictor, Terms
 
@@ -56,9 +56,28 @@ class Series(NamedTuple):
         own, before = (part.reshape(part.shape + (1,) * (columns.ndim - 2)) for part in weights)
         return own * columns - before * _pick(columns, self.previous)
 
+    def whitened(self, unbounded: Array, prediction: Array) -> "Whitened":
+        values, observed, confounds = self.block
+        weights, is_real = self.weights(unbounded), jnp.any(confounds != 0, axis=1)
+        white = self.whiten(weights, confounds)
+        inverse, log_determinant = jax.vmap(sweep)(white.mT @ white + jnp.eye(is_real.shape[1]) * ~is_real[:, None])
+        regression, errors = white @ inverse, jnp.where(observed, values - prediction, 0)
+        best = jnp.sum(regression * self.whiten(weights, errors)[..., None], axis=1, keepdims=True)
+        value = jnp.log(jnp.where(observed, weights[0], 1)).sum() - log_determinant.sum() / 2
+        value += is_real.sum() * math.log(CONFOUND_PRECISION / (2 * math.pi)) / 2
+        return Whitened(weights, white, regression, errors - jnp.sum(confounds * best, axis=-1), value)
+
 
 def _pick(rows: Array, index: Array) -> Array:
     return jax.vmap(lambda row, at: jnp.asarray(row).at[at].get(mode="promise_in_bounds"))(rows, index)
+
+
+def innovations(errors: Floats, confounds: Floats, runs: Sequence[slice], rho: Floats) -> tuple[Floats, Floats]:
+    """For (samples, series): what is left after whitening and the best confounds, and the whitening's own weights."""
+    series = Series.of(Block.of(errors.T, len(errors), confounds), runs)
+    found = series.whitened(jnp.arctanh(rho), jnp.zeros(()))
+    white, scale = (np.where(np.isnan(errors), np.nan, part.T) for part in (series.whiten(found.weights, found.errors), found.weights[0]))
+    return white, scale
 
 
 class Whitened(NamedTuple):
@@ -79,26 +98,16 @@ class Autocorrelated(NamedTuple):
     inner: Predictor
     axes: Axes  # -> (series,): artanh(rho)
 
-    def whitened(self, coordinates: Array, prediction: Array, series: Series) -> Whitened:
-        values, observed, confounds = series.block
-        weights, is_real = series.weights(self.axes(coordinates)), jnp.any(confounds != 0, axis=1)
-        white = series.whiten(weights, confounds)
-        inverse, log_determinant = jax.vmap(sweep)(white.mT @ white + jnp.eye(is_real.shape[1]) * ~is_real[:, None])
-        regression, errors = white @ inverse, jnp.where(observed, values - prediction, 0)
-        best = jnp.sum(regression * series.whiten(weights, errors)[..., None], axis=1, keepdims=True)
-        value = jnp.log(jnp.where(observed, weights[0], 1)).sum() - log_determinant.sum() / 2
-        value += is_real.sum() * math.log(CONFOUND_PRECISION / (2 * math.pi)) / 2
-        return Whitened(weights, white, regression, errors - jnp.sum(confounds * best, axis=-1), value)
-
     def predict(self, coordinates: Array, design: tuple[Any, Series]) -> Prediction:
         (first, *rest), value, extras = self.inner.predict(coordinates, design[0])
-        found = self.whitened(coordinates, first, design[1])
+        found = design[1].whitened(self.axes(coordinates), first)
         return Prediction((-design[1].whiten(found.weights, found.errors), *rest), value + found.value, extras)
 
     def linearise(self, coordinates: Array, design: tuple[Any, Series]) -> Linearisation:
         """The confound weights are at their best, so holding them still leaves the gradient exact (Kaufman 1975)."""
         inner, series = self.inner.linearise(coordinates, design[0]), design[1]
-        found, unbounded = self.whitened(coordinates, inner.predictions[0], series), self.axes(coordinates)
+        unbounded = self.axes(coordinates)
+        found = series.whitened(unbounded, inner.predictions[0])
         observed, directions = series.block.observed, self.axes.directions
         _, slopes = jax.jvp(series.weights, (unbounded,), (jnp.ones_like(unbounded),))
 

@@ -81,7 +81,7 @@ def _draws(problem: Problem, point: Array, key: Array) -> Iterator[tuple[Block, 
         shocks = jax.random.normal(jax.random.fold_in(key, index), (2, *block.values.shape)) / jnp.sqrt(precision)
         if index == 0 and isinstance(predictor, Autocorrelated):
             series = design[1]
-            found = predictor.whitened(coordinates, predictions[0], series)
+            found = series.whitened(predictor.axes(coordinates), predictions[0])
             errors = found.errors - (series.block.confounds @ (found.regression.mT @ shocks[0, ..., None]))[..., 0]
             block, white, scale = series.block, series.whiten(found.weights, errors), found.weights[0]
             noise = _coloured(shocks[1], *found.weights)

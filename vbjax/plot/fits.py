@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from vbjax.core.arrays import Floats, elements
 from vbjax.core.fit import Fit, Status
 from vbjax.dcm.checks import check
-from vbjax.dcm.result import SELF_MODULATION_UNIT, DCMFit
+from vbjax.dcm.result import DCMFit
 from vbjax.plot.style import BLUE, GREY, MOST_SERIES, VERMILION, mark_runs, open_frame, plain
 
 MOST_LABELS = 60
@@ -23,7 +23,7 @@ def fit(result: Fit) -> Figure:
         raise ValueError(f"A failed fit has nothing to plot. {result.reason}")
     table, title = result.summary(), f"F = {result.free_energy:.2f}, {result.status}"
     if isinstance(result, DCMFit):
-        table = table[table["kind"].isin(["A", "B", "C"])]
+        table = table[table["kind"].isin(["A", "B", "C", "D", "readout"])]
         labels = [_connection_label(row) for row in table.itertuples()]
         checks = check(result)
         title += (
@@ -60,7 +60,9 @@ def _connection_label(row: Any) -> str:
     arrow = f"{row.source} → {row.target}"
     if row.kind == "A":
         return f"{arrow} (Hz)"
-    return f"{row.input} on {arrow} ({'share' if row.unit == SELF_MODULATION_UNIT else 'Hz'})"
+    if row.kind == "readout":
+        return f"{row.source} informs {row.target}"
+    return f"{row.input} {'on' if row.kind == 'B' else 'gates'} {arrow} ({row.unit.split()[0]})"
 
 
 def _series(result: Fit) -> dict[str, tuple[Floats, ...]]:

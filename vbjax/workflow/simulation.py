@@ -10,20 +10,20 @@ import numpy as np
 from vbjax.core import runs
 from vbjax.core.arrays import Floats, frozen
 from vbjax.core.data import Data
+from vbjax.core.draws import ByName, given_sd, with_gaps_of
 from vbjax.core.errors import listed, require_known
 from vbjax.core.latent import LatentModel
-from vbjax.dcm import tasks
+from vbjax.dcm import simulation as dcm_simulation
 from vbjax.dcm.priors import noise_prior
 from vbjax.dcm.recording import SOURCE
 from vbjax.workflow.families import is_dcm
 
-ByName = float | Mapping[str, float] | None
 
 
 def predict(model: Any, parameters: Mapping[str, Any], data: Any) -> dict[str, Floats]:
     """Each source's prediction without noise. `parameters` are as for `simulate`; `evolve` reads the data's sources."""
     if is_dcm(model):
-        return {SOURCE: tasks.predict(model, parameters, data)[1]}
+        return dcm_simulation.predict(model, parameters, data)
     from vbjax.inference.user import design, simulation
 
     data = design.prepared(model, data)
@@ -39,6 +39,7 @@ def simulate(
     precision: ByName = None,
     state_precision: float | None = None,
     snr: float | None = None,
+    autocorrelation: Any = None,
     feedback: Callable[[Mapping[str, Any], Any], Mapping[str, Any]] | None = None,
     replay: bool = False,
 ) -> Any:
@@ -53,22 +54,24 @@ def simulate(
         state_precision: the same for the state noise of a stochastic model.
         snr: for a DCM, in place of `precision`: each region's signal over its noise, as standard deviations. It is 1
             if neither the model nor the data give the noise a scale.
+        autocorrelation: for a DCM, the noise's AR(1) coefficient: one number, or one per region by name or in order.
+            `precision` is then that of the innovations, as in a fit. The default is the centre of its prior.
         feedback: (this step's inputs and drawn observations, a JAX random key) -> the inputs that depend on them, such
             as a reward. `evolve` sees those, and they are returned with the data.
         replay: states that no input depends on the choices, so that the inputs can be used again without feedback.
     """
     if isinstance(model, LatentModel):
-        if replay or any(option is not None for option in (precision, state_precision, snr, feedback)):
+        if replay or any(option is not None for option in (precision, state_precision, snr, autocorrelation, feedback)):
             raise TypeError("GFA and mDLAG take only a seed; their noise is the parameter 'noise_sd'.")
         return model.simulate(parameters, data, seed)
     if is_dcm(model):
-        if feedback is not None or state_precision is not None:
-            raise ValueError("A DCM takes neither feedback nor a state precision.")
-        return _simulate_dcm(model, parameters, data, seed, precision, snr)
+        if feedback is not None:
+            raise ValueError("A DCM takes no feedback.")
+        return dcm_simulation.simulate(model, parameters, data, seed, precision, snr, autocorrelation, state_precision)
     from vbjax.inference.user import design, simulation
 
-    if snr is not None:
-        raise ValueError("snr is for a DCM; give this model's noise as precision.")
+    if snr is not None or autocorrelation is not None:
+        raise ValueError("snr and autocorrelation are for a DCM; give this model's noise as precision.")
     template = design.prepared(model, data)
     frozen = simulation.frozen_for(model, template, feedback)
     choices = [
@@ -86,10 +89,10 @@ def simulate(
         )
     if state_precision is None:
         state_precision = np.inf if model.state_noise_prior is None else model.state_noise_prior.value
-    state_sd = _given_sd(state_precision, ["state"], "state")["state"]
+    state_sd = given_sd(state_precision, ["state"], "state")["state"]
     vector = _vector(model, parameters, template)
     drawn, fed = simulation.draw(model, frozen, vector, template, _noise_sd(model, precision, template), state_sd, seed)
-    observations = {name: _like(values, template.observations.get(name), name) for name, values in drawn.items()}
+    observations = {name: with_gaps_of(values, template.observations.get(name), name) for name, values in drawn.items()}
     result = Data(observations, template.inputs | fed).replace(run_lengths=template.run_lengths)
     # Drawn choices are indices already, even if one option was never chosen.
     result = result.replace(coding=dict.fromkeys(drawn, "") | template.coding) if model.prepare else result
@@ -98,30 +101,12 @@ def simulate(
 
 def _noise_sd(model: Any, precision: ByName, data: Data) -> dict[str, float]:
     gaussians = {name: source for name, source in model.sources.items() if source.family == "gaussian"}
-    sd = _given_sd(precision, list(gaussians), "Gaussian source")
+    sd = given_sd(precision, list(gaussians), "Gaussian source")
     for name in gaussians.keys() - sd.keys():
         if gaussians[name].stated_prior is None and name not in data.observations:
             raise ValueError(f"The noise of {name!r} has no scale; give simulate a precision.")
         sd[name] = gaussians[name].prior(name, data.observations.get(name)).value ** -0.5
     return sd
-
-
-def _simulate_dcm(
-    model: Any, parameters: Mapping[str, Any], data: Any, seed: int, precision: ByName, snr: float | None
-) -> Data:
-    if snr is not None and (precision is not None or not snr > 0):
-        raise ValueError("Give either precision or a positive snr.")
-    recording, signal = tasks.predict(model, parameters, data)
-    signal = _like(signal, recording.bold, SOURCE)
-    if snr is None and (model.priors == "spm" or not np.isnan(recording.bold).all()):
-        centres = noise_prior(model.priors, model.stored_noise_prior, recording)
-        sd = {region: prior.value**-0.5 for region, prior in centres.items()}
-    else:
-        sd = dict(zip(recording.regions, np.nanstd(signal, axis=0) / (snr or 1), strict=True))
-    sd |= _given_sd(precision, recording.regions, "region")
-    noise = np.random.default_rng(seed).standard_normal(signal.shape) * list(sd.values())
-    # Not rescaled, so that a fit recovers the parameters as they were given.
-    return replace(recording, observations={SOURCE: frozen(signal + noise)}, scale=1.0)
 
 
 def _vector(model: Any, parameters: Mapping[str, Any], data: Data) -> Floats:
@@ -132,21 +117,3 @@ def _vector(model: Any, parameters: Mapping[str, Any], data: Data) -> Floats:
     return vector
 
 
-def _given_sd(precision: ByName, names: Sequence[str], kind: str) -> dict[str, float]:
-    given = (
-        precision if isinstance(precision, Mapping) else {} if precision is None else dict.fromkeys(names, precision)
-    )
-    require_known(given, names, kind, "precision")
-    if not all(value > 0 for value in given.values()):
-        raise ValueError(f"A precision must be positive; got {precision}.")
-    return {name: value**-0.5 for name, value in given.items()}
-
-
-def _like(drawn: Floats, template: Floats | None, name: str) -> Floats:
-    """With the template's gaps. A template with no observations at all only gives the design."""
-    gaps = np.zeros(drawn.shape, bool) if template is None or np.isnan(template).all() else np.isnan(template)
-    if len(bad := np.argwhere(~np.isfinite(drawn) & ~gaps)):
-        raise ValueError(
-            f"The simulated {name!r} is not finite at step {bad[0, 0]}: the model is unstable or undefined there."
-        )
-    return np.where(gaps, np.nan, drawn)

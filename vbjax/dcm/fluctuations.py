@@ -1,0 +1,204 @@
+"""Stochastic DCM: white noise drives each region's activity, and a Kalman filter integrates it out.
+
+The bilinear system is linear between changes of input, so its transitions are exact. The BOLD signal is linearised
+about the path without noise. Each run starts from the fluctuations that A alone sustains. The confounds go through the
+filter beside the data, and are then integrated out too. The curvature is the forecasts' Fisher information.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from vbjax.core.arrays import Floats
+from vbjax.dcm import equations
+from vbjax.dcm.predictor import Bilinear, Design, Report
+from vbjax.dcm.propagators import HAEMODYNAMIC_STATES, row, tabulate
+from vbjax.inference.curvature import invert, sweep
+from vbjax.inference.problem import CONFOUND_PRECISION, Axes, Block, Linearisation, Prediction, Terms
+from vbjax.inference.smoothing import Moments, smooth
+
+TAYLOR_ORDER, SQUARINGS = 6, 4  # good to 1e-5 for rates of up to 4 per bin
+SETTLING_TIME, SETTLING_SQUARINGS = 64.0, 9  # s before a run
+
+
+class Transition(NamedTuple):
+    """next = flow @ state + offset + noise with covariance `spread`. States run over (state, region)."""
+
+    flow: Any
+    offset: Any
+    spread: Any
+
+    def after(self, first: "Transition") -> "Transition":
+        spread = self.flow @ first.spread @ self.flow.T + self.spread
+        return Transition(self.flow @ first.flow, self.flow @ first.offset + self.offset, spread)
+
+    @classmethod
+    def of(cls, rates: Array, drive: Array, diffusion: Array, squarings: int) -> "Transition":
+        """Over unit time, by a Taylor series and squaring."""
+        rates, drive, diffusion = (part / 2**squarings for part in (rates, drive, diffusion))
+        identity = jnp.eye(len(rates))
+
+        def horner(total: Transition, order: Array) -> tuple[Transition, None]:
+            half = rates @ total.spread
+            terms = rates @ total.flow, rates @ total.offset + drive, half + half.T + diffusion
+            return cls(identity + terms[0] / order, terms[1] / order, terms[2] / order), None
+
+        small = lax.scan(horner, cls(identity, 0 * drive, 0 * identity), jnp.arange(TAYLOR_ORDER, 0, -1.0))[0]
+        return lax.scan(lambda power, _: (power.after(power), None), small, length=squarings)[0]
+
+
+class Samples(NamedTuple):
+    """The data by step of the walk."""
+
+    observed: Any  # (steps, regions)
+    values: Any  # (steps, regions)
+    confounds: Any  # (steps, regions, confounds)
+
+    @classmethod
+    def of(cls, block: Block, design: Design) -> "Samples":
+        regions, scans = np.nonzero(block.observed)
+        parts = []
+        for by_scan in block.observed, block.values, block.confounds:
+            parts.append(np.zeros((len(design.steps), len(by_scan), *by_scan.shape[2:]), by_scan.dtype))
+            parts[-1][design.readings[regions, scans], regions] = by_scan[regions, scans]
+        if parts[0].sum() < len(scans):
+            raise ValueError("A stochastic DCM needs its inputs to have at least one time bin for each scan.")
+        return cls(*parts)
+
+
+class System(NamedTuple):
+    table: Transition
+    rows: Array  # (steps,)
+    settled: Array  # the covariance at the start of a run
+    path: Array  # (steps, states, regions), without noise
+    bold: Array  # (steps, regions) along that path
+    slopes: Array  # (steps, 2, regions): by v and q
+    variances: Array  # (regions,): of the measurement noise
+
+
+class Stochastic(NamedTuple):
+    """Its design is the bilinear model's and the `Samples`."""
+
+    mean: Bilinear
+    log_precisions: Axes  # -> each region's, and then the states'
+
+    def system(self, coordinates: Array, design: Design) -> System:
+        regions, variances = self.mean.network.size.regions, jnp.exp(-self.log_precisions(coordinates))
+        at_rest = design._replace(values=jnp.concatenate([design.values, jnp.zeros_like(design.values[:1])]))
+        rates, drives = jax.vmap(_dense)(self.mean.generators(coordinates, at_rest))
+        diffusion = jnp.diag(jnp.arange(rates.shape[-1]) < regions) * variances[-1] * design.bin_width
+        one_bin = jax.vmap(lambda *own: Transition.of(*own, diffusion, SQUARINGS))(rates[:-1], drives[:-1])
+        bins = SETTLING_TIME / design.bin_width
+        settled = Transition.of(rates[-1] * bins, drives[-1], diffusion * bins, SETTLING_SQUARINGS).spread
+        table, rows = tabulate(one_bin, design.products, design.steps)
+
+        def move(states: Array, index: Array) -> tuple[Array, Array]:
+            return row(table.flow, index) @ states + row(table.offset, index), states.reshape(-1, regions)
+
+        path, epsilon = lax.scan(move, 0 * drives[0], rows)[1], self.mean.network.haemodynamics(coordinates)[:, 0]
+        bold, pull_back = jax.vjp(lambda at: equations.bold(at[:, 0], at[:, 1], epsilon, design.scanner), path[:, -2:])
+        return System(table, rows, settled, path, bold, pull_back(jnp.ones_like(bold))[0], variances[:-1])
+
+    def _forecasts(self, coordinates: Array, design: tuple[Design, Samples]) -> tuple[Array, Array]:
+        """The errors of the data's and each confound's forecasts, (samples, columns), and the variance of each row."""
+        system, samples = self.system(coordinates, design[0]), design[1]
+        steps, regions = samples.observed.shape
+        confounds = (np.eye(regions)[..., None] * samples.confounds[:, :, None]).reshape(steps, regions, -1)
+        columns = jnp.concatenate([(samples.values - system.bold)[..., None], confounds], axis=-1)
+        errors, variances, _ = _filter(system, samples.observed, columns)
+        return errors.reshape(steps * regions, -1), variances.ravel()
+
+    def predict(self, coordinates: Array, design: tuple[Design, Samples]) -> Prediction:
+        return Prediction((), _evidence(*self._forecasts(coordinates, design), design[1].observed)[0])
+
+    def linearise(self, coordinates: Array, design: tuple[Design, Samples]) -> Linearisation:
+        slopes, (errors, variances) = jax.jacfwd(lambda at: (self._forecasts(at, design),) * 2, has_aux=True)(coordinates)
+        evidence = jax.value_and_grad(_evidence, (0, 1), has_aux=True)
+        (value, (weights, inverse)), (by_errors, by_variances) = evidence(errors, variances, design[1].observed)
+        gradient = jnp.tensordot(by_errors, slopes[0], 2) + by_variances @ slopes[1]
+        sd = jnp.sqrt(variances)[:, None]
+        of_means, of_variances = (slopes[0][:, 0] - weights @ slopes[0][:, 1:]) / sd, slopes[1] / sd**2
+        coupling = (errors[:, 1:] / sd).T @ of_means
+        information = of_means.T @ of_means - coupling.T @ inverse @ coupling + of_variances.T @ of_variances / 2
+        return Linearisation((), (), (Terms(value, gradient, information),), weights)
+
+    def report(self, coordinates: Array, covariance: Array, weights: Array, design: tuple[Design, Samples]) -> Report:
+        """The smoother's moments, given the parameters and the confound weights."""
+        system, samples = self.system(coordinates, design[0]), design[1]
+        regions = len(system.variances)
+        left = samples.values - system.bold - jnp.sum(samples.confounds * weights.reshape(regions, -1), axis=-1)
+        filtered = _filter(system, samples.observed, left[..., None], with_moments=True)[2]
+        means, covariances, _ = smooth(filtered)
+        means, sd = means.reshape(system.path.shape), jnp.sqrt(jnp.diagonal(covariances, axis1=1, axis2=2))
+        bold = system.bold + jnp.sum(system.slopes * means[:, -2:], axis=1)
+        bold, activity, sd = (
+            part[design[0].readings, np.arange(regions)[:, None]] for part in (bold, (system.path + means)[:, 0], sd)
+        )
+        return Report(bold, states=activity, state_sd=sd)
+
+    def working_bytes(self, design: tuple[Design, Samples]) -> int:
+        size, (steps, regions, confounds) = self.mean.network.size, design[1].confounds.shape
+        states, lanes = regions * (size.populations + HAEMODYNAMIC_STATES), self.log_precisions.directions.shape[1]
+        table = 8 * len(design[0].values) + 4 * len(design[0].products)
+        return 8 * (lanes * (table * states**2 + 3 * steps * regions**2 * confounds) + 6 * steps * states**2)
+
+
+def _dense(generator: Array) -> tuple[Array, Array]:
+    neural, drive, own = jnp.split(generator, [len(generator) - HAEMODYNAMIC_STATES - 1, len(generator) - HAEMODYNAMIC_STATES])
+    own = own[:, None] * np.eye(generator.shape[-1])[:, None]
+    return jnp.concatenate([part.reshape(-1, drive.size) for part in (neural, own)]).T, drive.ravel()
+
+
+def _filter(system: System, observed: Array, columns: Array, with_moments: bool = False) -> tuple[Array, Array, Any]:
+    """Filters each of `columns` (steps, regions, columns). Regions update in turn, so nothing is inverted."""
+    size, regions = len(system.settled), len(system.variances)
+
+    def step(known: Array, now: tuple[Array, ...]) -> tuple[Array, Any]:
+        """`known` is the fluctuations' covariance, and beside it their mean under each column."""
+        index, seen, slopes, values = now
+        errors, variances = [], []
+        for region in range(regions):
+            volume, deoxyhaemoglobin = size - 2 * regions + region, size - regions + region
+            forecast = slopes[0, region] * known[volume] + slopes[1, region] * known[deoxyhaemoglobin]
+            variance = slopes[0, region] * forecast[volume] + slopes[1, region] * forecast[deoxyhaemoglobin]
+            variances.append(jnp.where(seen[region], variance + system.variances[region], 1))
+            error = jnp.where(seen[region], jnp.pad(values[region], (size, 0)) - forecast, 0)
+            known -= error[:size, None] / variances[-1] * error
+            errors.append(error[size:])
+
+        flow, _, spread = row(system.table, index)
+        moved = flow @ known
+        # Only a restart forgets everything.
+        covariance = moved[:, :size] @ flow.T + jnp.where(flow.any(), spread, system.settled)
+        covariance, moments = (covariance + covariance.T) / 2, None
+        if with_moments:
+            gain = moved[:, :size].T @ invert(covariance)[0]
+            moments = Moments(known[:, size], known[:, :size], moved[:, size], covariance, gain)
+        return jnp.concatenate([covariance, moved[:, size:]], axis=1), (jnp.stack(errors), jnp.stack(variances), moments)
+
+    start = jnp.pad(system.settled, [(0, 0), (0, columns.shape[-1])])
+    return lax.scan(step, start, (system.rows, observed, system.slopes, columns))[1]
+
+
+def _evidence(errors: Array, variances: Array, observed: Array) -> tuple[Array, tuple[Array, Array]]:
+    """The log density of the data; and the confound weights' posterior mean and covariance."""
+    gram = errors.T @ (errors / variances[:, None])
+    inverse, log_determinant = sweep(gram[1:, 1:] + CONFOUND_PRECISION * jnp.eye(len(gram) - 1))
+    weights = inverse @ gram[0, 1:]
+    misfit = gram[0, 0] - weights @ gram[0, 1:] + log_determinant - len(weights) * np.log(CONFOUND_PRECISION)
+    return -(misfit + jnp.log(variances).sum() + observed.sum() * np.log(2 * np.pi)) / 2, (weights, inverse)
+
+
+def drawn_path(system: System, random: np.random.Generator) -> Floats:
+    """(steps, states, regions) with fresh fluctuations. `system` is on the host."""
+    flows, _, spreads = system.table
+    spreads = np.where(flows.any(axis=(1, 2), keepdims=True), spreads, system.settled)
+    sizes, directions = np.linalg.eigh(np.concatenate([spreads, system.settled[None]]))
+    roots = directions * np.sqrt(np.maximum(sizes, 0))[:, None]
+    shocks = np.einsum("tij,tj->ti", roots[np.r_[-1, system.rows[:-1]]], random.standard_normal((len(system.rows), len(system.settled))))
+    for step, index in enumerate(system.rows[:-1]):
+        shocks[step + 1] += flows[index] @ shocks[step]
+    return np.asarray(system.path) + shocks.reshape(system.path.shape)
