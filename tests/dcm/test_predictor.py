@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 import vbjax as vb
 from tests.support import dense_bold
-from vbjax.dcm.predictor import Design, Predictor
 from vbjax.dcm.priors import parameter_prior
 from vbjax.dcm.schedule import plan
+from vbjax.dcm.variants import Dynamics
+from vbjax.inference.problem import search_space
 
 
 @given(st.integers(0, 10_000))
@@ -17,7 +18,7 @@ def test_a_schedule_covers_exactly_the_bins_before_each_reading(seed):
     random = np.random.default_rng(seed)
     inputs = np.repeat(random.integers(0, 2, (60, 2)), random.integers(1, 40, 60), axis=0).astype(float)
     bins = np.arange(0, len(inputs) - 16, 16) + random.integers(0, 16, (3, 1))
-    schedule = plan(inputs, bins)
+    schedule = plan(inputs, bins, np.zeros(0, int))
 
     def covered(row):
         return [-1 - row] if row < 0 else [value for factor in schedule.products[row] for value in covered(factor)]
@@ -58,8 +59,9 @@ def test_a_given_echo_time_takes_effect():
 @pytest.mark.parametrize("kind", ["blocks", "graded"])
 def test_the_jacobian_is_that_of_autodiff_and_of_the_dense_model(kind):
     model, values, data = example(2, kind)
-    prior, design = parameter_prior(model), jax.device_put(Design.of(data))
-    predictor, variances = jax.device_put(Predictor.of(prior))
+    prior, design = parameter_prior(model), jax.device_put(Dynamics.of(model).design(data))
+    axes, variances = search_space(prior, multiple=8)
+    predictor = jax.device_put(Dynamics.of(model).predictor(prior.layout, axes))
     vector = prior.layout.join(values)
     point = np.pad((vector - prior.vector)[prior.free], (0, len(variances) - len(prior.free)))
     (jacobian,) = jax.jit(predictor.linearise)(point, design).jacobians

@@ -102,7 +102,11 @@ def haemodynamic_matrix(decay: Array, transit: Array) -> Array:
 
 def decision_rates(decisions: Array, activity: Array, readout: Array, direct: Array, leak: Array) -> Array:
     """Each response integrates the activity that informs it, with a leak. The gain undoes the scale of the drives."""
-    return sum(readout[:, region] * value for region, value in enumerate(activity)) / DRIVE_SCALE + direct - leak * decisions
+    return (
+        sum(readout[:, region] * value for region, value in enumerate(activity)) / DRIVE_SCALE
+        + direct
+        - leak * decisions
+    )
 
 
 def scanner_constants(echo_time: float | None, field_strength: float | None) -> Floats:

@@ -5,6 +5,7 @@ about the path without noise. Each run starts from the fluctuations that A alone
 filter beside the data, and are then integrated out too. The curvature is the forecasts' Fisher information.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -90,7 +91,7 @@ class Stochastic(NamedTuple):
         at_rest = design._replace(values=jnp.concatenate([design.values, jnp.zeros_like(design.values[:1])]))
         rates, drives = jax.vmap(_dense)(self.mean.generators(coordinates, at_rest))
         diffusion = jnp.diag(jnp.arange(rates.shape[-1]) < regions) * variances[-1] * design.bin_width
-        one_bin = jax.vmap(lambda *own: Transition.of(*own, diffusion, SQUARINGS))(rates[:-1], drives[:-1])
+        one_bin = jax.vmap(partial(Transition.of, diffusion=diffusion, squarings=SQUARINGS))(rates[:-1], drives[:-1])
         bins = SETTLING_TIME / design.bin_width
         settled = Transition.of(rates[-1] * bins, drives[-1], diffusion * bins, SETTLING_SQUARINGS).spread
         table, rows = tabulate(one_bin, design.products, design.steps)
@@ -115,7 +116,9 @@ class Stochastic(NamedTuple):
         return Prediction((), _evidence(*self._forecasts(coordinates, design), design[1].observed)[0])
 
     def linearise(self, coordinates: Array, design: tuple[Design, Samples]) -> Linearisation:
-        slopes, (errors, variances) = jax.jacfwd(lambda at: (self._forecasts(at, design),) * 2, has_aux=True)(coordinates)
+        slopes, (errors, variances) = jax.jacfwd(lambda at: (self._forecasts(at, design),) * 2, has_aux=True)(
+            coordinates
+        )
         evidence = jax.value_and_grad(_evidence, (0, 1), has_aux=True)
         (value, (weights, inverse)), (by_errors, by_variances) = evidence(errors, variances, design[1].observed)
         gradient = jnp.tensordot(by_errors, slopes[0], 2) + by_variances @ slopes[1]
@@ -147,7 +150,9 @@ class Stochastic(NamedTuple):
 
 
 def _dense(generator: Array) -> tuple[Array, Array]:
-    neural, drive, own = jnp.split(generator, [len(generator) - HAEMODYNAMIC_STATES - 1, len(generator) - HAEMODYNAMIC_STATES])
+    neural, drive, own = jnp.split(
+        generator, [len(generator) - HAEMODYNAMIC_STATES - 1, len(generator) - HAEMODYNAMIC_STATES]
+    )
     own = own[:, None] * np.eye(generator.shape[-1])[:, None]
     return jnp.concatenate([part.reshape(-1, drive.size) for part in (neural, own)]).T, drive.ravel()
 
@@ -177,7 +182,11 @@ def _filter(system: System, observed: Array, columns: Array, with_moments: bool 
         if with_moments:
             gain = moved[:, :size].T @ invert(covariance)[0]
             moments = Moments(known[:, size], known[:, :size], moved[:, size], covariance, gain)
-        return jnp.concatenate([covariance, moved[:, size:]], axis=1), (jnp.stack(errors), jnp.stack(variances), moments)
+        return jnp.concatenate([covariance, moved[:, size:]], axis=1), (
+            jnp.stack(errors),
+            jnp.stack(variances),
+            moments,
+        )
 
     start = jnp.pad(system.settled, [(0, 0), (0, columns.shape[-1])])
     return lax.scan(step, start, (system.rows, observed, system.slopes, columns))[1]
@@ -198,7 +207,11 @@ def drawn_path(system: System, random: np.random.Generator) -> Floats:
     spreads = np.where(flows.any(axis=(1, 2), keepdims=True), spreads, system.settled)
     sizes, directions = np.linalg.eigh(np.concatenate([spreads, system.settled[None]]))
     roots = directions * np.sqrt(np.maximum(sizes, 0))[:, None]
-    shocks = np.einsum("tij,tj->ti", roots[np.r_[-1, system.rows[:-1]]], random.standard_normal((len(system.rows), len(system.settled))))
+    shocks = np.einsum(
+        "tij,tj->ti",
+        roots[np.r_[-1, system.rows[:-1]]],
+        random.standard_normal((len(system.rows), len(system.settled))),
+    )
     for step, index in enumerate(system.rows[:-1]):
         shocks[step + 1] += flows[index] @ shocks[step]
     return np.asarray(system.path) + shocks.reshape(system.path.shape)

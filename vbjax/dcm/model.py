@@ -49,8 +49,9 @@ class DCM:
         two_state: gives each region an excitatory and an inhibitory population.
         stochastic: lets neural activity fluctuate at random.
         spectral: fits cross-spectra, as for resting state.
-        order, frequencies: the order of the autoregression that gives those spectra, and their range in Hz.
-        shrinkage: whether that autoregression has SPM's shrinkage prior, or is fitted by least squares.
+        frequencies: the range of those spectra, in Hz.
+        order, shrinkage: under SPM's priors, the order of the autoregression that gives the spectra, and whether it has
+            SPM's shrinkage prior or is fitted by least squares.
         integration: "bilinear" linearises the haemodynamics, as SPM does, and "full" integrates the Balloon model.
             "spm" differs from "bilinear" only with gates, and is the default there under SPM's priors.
         priors: "estimated_noise", or "spm" for SPM's model exactly. `with_priors` changes single ones.
@@ -182,7 +183,9 @@ class DCM:
         for name, _, _ in self.prior_changes:
             if name.startswith("autocorrelation") and (self.stochastic or self.spectral):
                 option = OPTIONS[self.variants[0]]
-                raise UnsupportedModelError(f"{option} cannot be combined with a prior on {name!r}: it has no AR(1) noise.")
+                raise UnsupportedModelError(
+                    f"{option} cannot be combined with a prior on {name!r}: it has no AR(1) noise."
+                )
             if name.startswith("state_noise") and not self.stochastic:
                 raise ValueError(f"A prior on {name!r} needs stochastic=True.")
         for first in self.variants:

@@ -1,4 +1,4 @@
-"""The priors on a task DCM's noise: its size, its autocorrelation, and in a stochastic model the neural fluctuations."""
+"""The priors on a task DCM's noise: its size, its autocorrelation, and a stochastic model's fluctuations."""
 
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ class NoiseModel(NamedTuple):
         """By region, and then of the logarithm of each response time."""
         by_region = changed_precisions(priors.noise_prior(self.priors, self.stored, recording), self.changes)
         logs = {name: np.log(recording.responses[name]) for name in self.response_times}
-        return by_region | {name: Precision.from_scale(np.nanvar(values)) for name, values in logs.items()}
+        return by_region | {name: Precision.from_scale(float(np.nanvar(values))) for name, values in logs.items()}
 
     def autocorrelation(self) -> Belief | None:
         """Of artanh of each region's coefficient; None for white noise."""
@@ -54,7 +54,9 @@ class NoiseModel(NamedTuple):
         means, variances = np.transpose(list(changed_moments("autocorrelation", standard, self.changes).values()))
         if self.stochastic or not (means.any() or variances.any()):
             return None
-        layout = Layout({"autocorrelation": means.shape}, {"autocorrelation": TANH}, {"autocorrelation": (self.regions,)})
+        layout = Layout(
+            {"autocorrelation": means.shape}, {"autocorrelation": TANH}, {"autocorrelation": (self.regions,)}
+        )
         return Belief.from_full(layout, np.arctanh(means), variances)
 
     def state_precision(self, variance: float) -> Precision:
@@ -67,4 +69,6 @@ class NoiseModel(NamedTuple):
         shapes = {"precision": (len(self.regions),), "state_precision": ()}
         layout = Layout(shapes, dict.fromkeys(shapes, EXP), {"precision": (self.regions,)})
         every = [*by_region.values(), of_states]
-        return Belief.from_full(layout, np.log([own.value for own in every]), np.array([own.parameters[1] for own in every]))
+        return Belief.from_full(
+            layout, np.log([own.value for own in every]), np.array([own.parameters[1] for own in every])
+        )

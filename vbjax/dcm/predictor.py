@@ -112,7 +112,7 @@ class Bilinear(NamedTuple):
     def _system(self, neural: Array, feed: Array, own: Array) -> tuple[Array, Array]:
         """Joins the neural rates to the haemodynamics' [changing state, (source state,) region, lane]."""
         size = self.network.size
-        feed = np.eye(neural.shape[1], size.regions)[:, None, :, None] * feed
+        feed = jnp.eye(neural.shape[1], size.regions)[:, None, :, None] * feed
         own = jnp.pad(own.swapaxes(0, 1), [(0, 0), (size.populations, 0), (0, 0), (0, 0)])
         feed, own = (jnp.broadcast_to(part, (len(neural), *part.shape)) for part in (feed, own))
         return jnp.concatenate([neural, feed], axis=2), own

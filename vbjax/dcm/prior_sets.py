@@ -12,7 +12,7 @@ SPM_NOISE = Precision("log_normal", (6.0, 1 / 128))
 ONE_STATE = MappingProxyType({"A": (1 / 128, 1 / 64), "B": (0.0, 1.0), "C": (0.0, 1.0), "D": (0.0, 1.0)})
 TWO_STATE = MappingProxyType({"A": (0.0, 1 / 16), "B": (0.0, 1 / 4), "C": (0.0, 4.0), "D": (0.0, 1 / 4)})
 ABSENT_LOG_CONNECTION = -32.0  # two-state connections are logarithms
-HAEMODYNAMIC_VARIANCE, SPECTRUM_VARIANCE = 1 / 256, 1 / 64
+HAEMODYNAMIC_VARIANCE = 1 / 256
 READOUT_VARIANCES = MappingProxyType({"choice": 16.0, "response_time": 1.0})
 BIAS_VARIANCE, LEAK_VARIANCE = 4.0, 0.1
 
@@ -20,6 +20,7 @@ BIAS_VARIANCE, LEAK_VARIANCE = 4.0, 0.1
 class PriorSet(NamedTuple):
     noise: Precision | None  # None: wide, and centred on the scale of each region's data
     autocorrelation_variance: float  # of artanh of each region's AR(1) coefficient, about zero
+    power_law_variances: tuple[float, float]  # of a spectral model's log amplitudes and log exponents
 
 
-PRIOR_SETS = MappingProxyType({DEFAULT_PRIORS: PriorSet(None, 1 / 4), "spm": PriorSet(SPM_NOISE, 0.0)})
+PRIOR_SETS = MappingProxyType({DEFAULT_PRIORS: PriorSet(None, 1 / 4, (4.0, 1.0)), "spm": PriorSet(SPM_NOISE, 0.0, (1 / 64, 1 / 64))})

@@ -60,7 +60,8 @@ def _default_prior(model: DCM) -> Belief:
     if model.two_state:
         means["A"] = np.where(model.a, means["A"], prior_sets.ABSENT_LOG_CONNECTION)
     if model.spectral:
-        variances |= dict.fromkeys(("fluctuations", "shared_noise", "regional_noise"), prior_sets.SPECTRUM_VARIANCE)
+        power_law = PRIOR_SETS[model.priors].power_law_variances
+        variances |= {"fluctuations": power_law, "shared_noise": power_law, "regional_noise": power_law[0]}
     if model.responses:
         informants = {name: own for name, _, own in model.responses}
         is_on = switches.members(informants, model.response_names, regions + inputs, "region or input", "informants")

@@ -1,9 +1,9 @@
 """Exact propagators of the linear system, carried together with their derivatives.
 
-Each region has one or two neural states and then four haemodynamic states (s, f, v, q). A linear map of the whole system
-keeps only its non-zero blocks. The last axis of most arrays holds "lanes": the value, its derivatives by each region's
-own decay and transit, and then those by the connections. Putting them last lets every operation vectorise over them.
-Sums are written out, so that XLA makes one loop of each function.
+Each region has one or two neural states and then four haemodynamic states (s, f, v, q). A linear map of the whole
+system keeps only its non-zero blocks. The last axis of most arrays holds "lanes": the value, its derivatives by each
+region's own decay and transit, and then those by the connections. Putting them last lets every operation vectorise
+over them. Sums are written out, so that XLA makes one loop of each function.
 """
 
 from functools import partial

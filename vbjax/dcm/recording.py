@@ -143,7 +143,10 @@ class Recording(Data):
         """These regions, inputs and responses, in this order. A response that the data lack is all missing."""
         require_known(regions, self.regions, "region", "the model")
         require_known(inputs, self.inputs, "input", "the model")
-        if tuple(regions) == self.regions and (list(inputs), list(responses)) == (list(self.inputs), list(self.responses)):
+        if tuple(regions) == self.regions and (list(inputs), list(responses)) == (
+            list(self.inputs),
+            list(self.responses),
+        ):
             return self
         columns = [self.regions.index(region) for region in regions]
         bold, scale = self.bold[:, columns], self.scale
@@ -179,7 +182,9 @@ class Recording(Data):
         echo = f"{self.echo_time:g} s" if self.echo_time else f"{SPM_ECHO_TIME:g} s (SPM's constant)"
         lengths = ", ".join(map(str, self.run_lengths))
         runs = f"  runs:       {lengths} scans; each starts from rest and has its own confounds\n" * bool(lengths)
-        responses = f"  responses:  {', '.join(self.responses)}; {len(self.response_onsets)} onsets\n" * bool(self.responses)
+        responses = f"  responses:  {', '.join(self.responses)}; {len(self.response_onsets)} onsets\n" * bool(
+            self.responses
+        )
         return (
             f"Recording: {self.steps} scans of {len(self.regions)} regions, TR {self.tr:g} s\n{runs}{responses}"
             f"  series:     multiplied by {self.scale:.4g}; {np.isnan(self.bold).sum()} values missing\n"

@@ -26,7 +26,9 @@ class Choices(NamedTuple):
     @classmethod
     def of(cls, recording: Recording, count: int) -> "Choices":
         every = _padded(recording)
-        return cls(np.nan_to_num(every[:count]), ~np.isnan(every[:count]), np.asarray(-np.nansum(np.log(every[count:]))))
+        return cls(
+            np.nan_to_num(every[:count]), ~np.isnan(every[:count]), np.asarray(-np.nansum(np.log(every[count:])))
+        )
 
     def log_likelihood(self, decisions: Array) -> Array:
         from vbjax.core.sources import Bernoulli  # brings in NumPyro, which other DCMs do without

@@ -5,13 +5,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import ndtr
 
 from vbjax.core.arrays import Floats
 from vbjax.core.belief import Belief
 from vbjax.core.fit import Fit
-from vbjax.core.links import Link, Marginals
-from vbjax.core.noise import log_normal_marginals
 from vbjax.dcm.equations import SELF_INHIBITION, TWO_STATE_RATE
 from vbjax.dcm.model import DCM
 from vbjax.dcm.recording import SOURCE, Recording
@@ -25,8 +22,9 @@ if TYPE_CHECKING:
 class DCMFit(Fit):
     """`posterior.mean` is in SPM's parameterisation: A[target, source], B[target, source, input], C[target, input].
 
-    `prediction["bold"]` is (scans, regions) and leaves out the confounds. `noise` is by region. A choice's prediction is the probability
-    of a 1, and a response time's is its median. A stochastic model's `states` are (scans, regions) of neural activity.
+    `prediction["bold"]` is (scans, regions) and leaves out the confounds. `noise` is by region. A choice's prediction is
+    the probability of a 1, and a response time's is its median. A stochastic model's `states` are its neural activity,
+    as (scans, regions).
 
     Attributes:
         convention: "DCM12", where A's diagonal scales -0.5 Hz on a log scale. A file from "DCM8" or "DCM10" holds Hz.
@@ -67,7 +65,9 @@ class DCMFit(Fit):
     @property
     def autocorrelation(self) -> Floats:
         """Each region's AR(1) coefficient, as a posterior median; zero if the noise is taken to be white."""
-        return np.tanh((self.nuisance.mean if self.nuisance else {}).get("autocorrelation", np.zeros(len(self.regions))))
+        return np.tanh(
+            (self.nuisance.mean if self.nuisance else {}).get("autocorrelation", np.zeros(len(self.regions)))
+        )
 
     @property
     def precisions(self) -> Floats:
@@ -95,7 +95,7 @@ class DCMFit(Fit):
 
     @property
     def rate_scales(self) -> Floats:
-        """For each element of `posterior.vector`: s if it stands for a rate of s exp(element) Hz, and otherwise zero."""
+        """For each element of `posterior.vector`: s if it stands for s exp(element) Hz, and otherwise zero."""
         own, layout = np.eye(len(self.regions)), self.posterior.layout
         scales = TWO_STATE_RATE * (1 - 2 * own) if self.model.two_state else -SELF_INHIBITION * own
         return layout.join(dict.fromkeys(layout.shapes, 0.0) | {"A": scales * (self.convention == "DCM12")})

@@ -26,8 +26,8 @@ def join(runs: Sequence[Recording], restart: bool = True) -> Recording:
     The series get one scale, and centred inputs one mean. An input or a response that a run lacks is zero or missing.
 
     Args:
-        restart: whether each run starts from rest. False joins them end to end as SPM users do, so that activity carries
-            over the break.
+        restart: whether each run starts from rest. False joins them end to end as SPM users do, so that activity
+            carries over the break.
     """
     runs = _alike(runs)
     if len(runs) == 1:

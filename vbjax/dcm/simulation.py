@@ -87,7 +87,9 @@ def _covered(model: DCM, data: Any) -> tuple[DCM, Recording]:
 def _held_at(model: DCM, parameters: Parameters) -> tuple[Any, Floats]:
     """A predictor whose origin is at the parameters, and that origin."""
     prior = priors.parameter_prior(model)
-    axes, variances = search_space(Belief(prior.layout, prior.vector_with(parameters, "parameters"), prior.free, prior.covariance), VECTOR_WIDTH)
+    axes, variances = search_space(
+        Belief(prior.layout, prior.vector_with(parameters, "parameters"), prior.free, prior.covariance), VECTOR_WIDTH
+    )
     return Dynamics.of(model).predictor(prior.layout, axes), np.zeros_like(variances)
 
 
@@ -113,7 +115,7 @@ def _fluctuating(
     system = jax.device_get(compiled(Stochastic.system, (), *arguments)(*arguments))
     if not np.isfinite(system.settled).all():
         raise ValueError("The network is unstable, so its fluctuations grow without bound.")
-    at_scans = drawn_path(system, random)[design.readings[:, : recording.steps].T, :, np.arange(regions)]
+    at_scans: Any = drawn_path(system, random)[design.readings[:, : recording.steps].T, :, np.arange(regions)]
     epsilon = mean.network.haemodynamics.offset[:, 0]
     return np.array(equations.bold(at_scans[..., -2], at_scans[..., -1], epsilon, design.scanner))
 

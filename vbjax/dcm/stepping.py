@@ -41,7 +41,9 @@ class Steps(NamedTuple):
         line = timeline(recording)
         stops = [line.readings.ravel(), line.trials]
         if integration == "spm":  # it also stops about once a second, in step with the first region
-            runs = zip(np.r_[0, line.restarts + 1], recording.run_bins or [recording.bins], recording.run_slices, strict=True)
+            runs = zip(
+                np.r_[0, line.restarts + 1], recording.run_bins or [recording.bins], recording.run_slices, strict=True
+            )
             per_scan = int(max(recording.tr, 1) + 0.5)
             stops += [first + sampled(recording, bins, run.stop - run.start, per_scan)[0] for first, bins, run in runs]
         halts, values, rows = stretches(line.inputs, np.concatenate(stops), line.restarts)
@@ -92,7 +94,9 @@ class Stepper(NamedTuple):
             of_inputs = axes.of(index["readout"][:, regions:])
             spare = padded_values(index["C"]).shape[1] - index["C"].shape[1] - 1
             of_inputs = Axes(*(np.pad(part, [(0, 0), (1, spare), (0, 0)][: part.ndim]) for part in of_inputs))
-            readout = Readout(axes.of(index["readout"][:, :regions]), of_inputs, axes.of(index["leak"]), axes.of(index["bias"]))
+            readout = Readout(
+                axes.of(index["readout"][:, :regions]), of_inputs, axes.of(index["leak"]), axes.of(index["bias"])
+            )
         gates = axes.of(index["D"].T) if "D" in index else None
         return cls(scheme, network, gates, readout)
 
@@ -132,7 +136,9 @@ class Stepper(NamedTuple):
 
             def rates(at: States) -> States:
                 activity, sources = at.neural[0], at.neural.reshape(-1, 1, 1, points.shape[-1])
-                matrix = linear[:-1] if gating is None or integration == "spm" else linear[:-1] + _weigh(gating, activity)
+                matrix = (
+                    linear[:-1] if gating is None or integration == "spm" else linear[:-1] + _weigh(gating, activity)
+                )
                 vessels = equations.balloon_rates if integration == "full" else equations.linear_rates
                 return States(
                     linear[-1] + sum(matrix[source] * value for source, value in enumerate(sources)),
@@ -149,7 +155,9 @@ class Stepper(NamedTuple):
         )
         sequence = design.rows, design.durations, design.restarts, design.renews
         path, decisions = lax.scan(step, (rest, jnp.zeros(shape)), sequence)[1]
-        volume, deoxyhaemoglobin = (jnp.log1p(part) if integration == "full" else part for part in read(path, design.readings))
+        volume, deoxyhaemoglobin = (
+            jnp.log1p(part) if integration == "full" else part for part in read(path, design.readings)
+        )
         return Report(
             equations.bold(volume, deoxyhaemoglobin, epsilon[:, None], design.scanner),
             readout and (decisions[design.trials] + readout.bias).swapaxes(0, 1),

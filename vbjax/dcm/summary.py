@@ -39,7 +39,10 @@ def _parameters(fit: "DCMFit", level: float) -> Rows:
         (name, index), mean = places[element], belief.vector[element]
         named = [axis[at] for axis, at in zip(layout.axes[name], index, strict=True)]
         target, source = [*named, "", ""][:2] if name in ("A", "B", "C", "D", "readout") else ([*named, ""][0], "")
-        marginals, probability = Link().marginals(mean, np.array([[variance]]), level), ndtr(abs(mean) / np.sqrt(variance))
+        marginals, probability = (
+            Link().marginals(mean, np.array([[variance]]), level),
+            ndtr(abs(mean) / np.sqrt(variance)),
+        )
         if scale := scales[element]:
             size, sign = log_normal_marginals(mean + np.log(abs(scale)), variance, level), np.sign(scale)
             lower, upper = np.sort([sign * size.lower, sign * size.upper])
@@ -65,6 +68,8 @@ def _noise(fit: "DCMFit", level: float) -> Rows:
     if fit.state_noise is not None:
         yield row("state_precision", "", fit.state_noise.marginals(level), "s / activity^2")
     elif fit.nuisance is not None:
-        found = fit.nuisance.layout.link("autocorrelation").marginals(fit.nuisance.vector, fit.nuisance.full_covariance, level)
+        found = fit.nuisance.layout.link("autocorrelation").marginals(
+            fit.nuisance.vector, fit.nuisance.full_covariance, level
+        )
         for region in fit.nuisance.free:
             yield row("autocorrelation", fit.regions[region], np.transpose(found)[region], "from scan to scan")

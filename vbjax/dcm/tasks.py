@@ -96,7 +96,7 @@ class DCMTasks:
 
 
 def _predictor(dynamics: Dynamics, prior: Belief, nuisance: Belief | None, stochastic: bool) -> tuple[Any, Any, Floats]:
-    """The predictor of the states, the same inside whatever the data need, and the prior variance of each coordinate."""
+    """The predictor of the states, the same wrapped as the data need, and each coordinate's prior variance."""
     # Exact propagators have lanes of their own. The others spend one on every coordinate, so padding costs more.
     multiple = VECTOR_WIDTH // 2 if dynamics.scheme or stochastic else VECTOR_WIDTH
     axes, variances = search_space(prior, multiple, spare=len(nuisance.free) if nuisance else 0)

@@ -1,6 +1,6 @@
 """First-order autoregressive noise on a problem's first block, as a wrapper around its predictor.
 
-Each series has e[t] = rho e[t - 1] + white noise. It is stationary from the start of each run, and runs on through gaps.
+Each series has e[t] = rho e[t - 1] + white noise. It is stationary from the start of each run, and goes on in gaps.
 artanh(rho) is a coordinate, and the block's precision is that of the white noise. The wrapper whitens the errors and
 integrates the confounds out, in the limit of their wide prior, so the driver sees white noise about zero.
 """
@@ -76,7 +76,10 @@ def innovations(errors: Floats, confounds: Floats, runs: Sequence[slice], rho: F
     """For (samples, series): what is left after whitening and the best confounds, and the whitening's own weights."""
     series = Series.of(Block.of(errors.T, len(errors), confounds), runs)
     found = series.whitened(jnp.arctanh(rho), jnp.zeros(()))
-    white, scale = (np.where(np.isnan(errors), np.nan, part.T) for part in (series.whiten(found.weights, found.errors), found.weights[0]))
+    white, scale = (
+        np.where(np.isnan(errors), np.nan, part.T)
+        for part in (series.whiten(found.weights, found.errors), found.weights[0])
+    )
     return white, scale
 
 

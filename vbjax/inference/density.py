@@ -86,7 +86,10 @@ def _draws(problem: Problem, point: Array, key: Array) -> Iterator[tuple[Block, 
             block, white, scale = series.block, series.whiten(found.weights, errors), found.weights[0]
             noise = _coloured(shocks[1], *found.weights)
         else:
-            errors, certainty = jnp.where(block.observed, block.values - predictions[index], 0), _certainty(block, precision)
+            errors, certainty = (
+                jnp.where(block.observed, block.values - predictions[index], 0),
+                _certainty(block, precision),
+            )
             # Regressing noise on the confounds gives their weights the posterior's spread.
             weights = precision * jnp.einsum("gtc,gt->gc", block.confounds, errors + shocks[0]) / certainty
             white = errors = errors - jnp.einsum("gtc,gc->gt", block.confounds, weights)

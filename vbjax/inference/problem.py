@@ -116,7 +116,7 @@ def search_space(prior: Belief, multiple: int, spare: int = 0) -> tuple[Axes, Fl
 
 
 def nuisance_axes(nuisance: Belief, variances: Floats, first: int) -> tuple[Axes, Floats]:
-    """Gives independent priors the spare coordinates from `first` on. Also gives the variances with theirs filled in."""
+    """Gives independent priors the spare coordinates from `first` on. Also gives the variances, with theirs."""
     places, variances = first + np.arange(len(nuisance.free)), variances.copy()
     directions = np.zeros((len(nuisance.vector), len(variances)))
     directions[nuisance.free, places], variances[places] = 1, np.diag(nuisance.covariance)

@@ -1,23 +1,19 @@
 """`predict` and `simulate`."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from vbjax.core import runs
-from vbjax.core.arrays import Floats, frozen
+from vbjax.core.arrays import Floats
 from vbjax.core.data import Data
 from vbjax.core.draws import ByName, given_sd, with_gaps_of
-from vbjax.core.errors import listed, require_known
+from vbjax.core.errors import listed
 from vbjax.core.latent import LatentModel
 from vbjax.dcm import simulation as dcm_simulation
-from vbjax.dcm.priors import noise_prior
-from vbjax.dcm.recording import SOURCE
 from vbjax.workflow.families import is_dcm
-
 
 
 def predict(model: Any, parameters: Mapping[str, Any], data: Any) -> dict[str, Floats]:
@@ -115,5 +111,3 @@ def _vector(model: Any, parameters: Mapping[str, Any], data: Data) -> Floats:
     if absent := [name for name, sd in prior.sd.items() if sd.any() and name not in parameters]:
         raise ValueError(f"parameters has no value for {listed(absent)}.")
     return vector
-
-
