@@ -59,7 +59,7 @@ class Bilinear(NamedTuple):
     @classmethod
     def of(cls, network: Network) -> "Bilinear":
         moves = network.connections.directions.any(axis=0)
-        return cls(network, pad(np.eye(len(moves))[moves], (fills_vectors(moves.sum()), len(moves))))
+        return cls(network, pad(np.eye(len(moves))[moves], (fills_vectors(int(moves.sum())), len(moves))))
 
     def predict(self, coordinates: Array, design: Design) -> Prediction:
         path = walks.walk(self.generators(coordinates, design), design.products, design.steps)

@@ -52,7 +52,7 @@ class Steps(NamedTuple):
         before = np.cumsum([0, *counts]).astype(np.int32)
         by_step = [np.repeat(part, counts) for part in (rows.astype(np.int32), seconds / counts, is_restart)]
         by_step.append(np.isin(np.arange(before[-1]), before))
-        rows, durations, restarts, renews = (pad(part, (padded_size(before[-1] + 1),)) for part in by_step)
+        rows, durations, restarts, renews = (pad(part, (padded_size(len(part) + 1),)) for part in by_step)
         readings, trials = (
             pad(before[np.searchsorted(halts, bins)], (*bins.shape[:-1], padded_size(bins.shape[-1])))
             for bins in (line.readings, line.trials)
