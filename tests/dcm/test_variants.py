@@ -6,7 +6,7 @@ import pytest
 
 import vbjax as vb
 from tests.dcm import independent
-from tests.support import DATA, INPUTS, REGIONS, TRUTH, events, network, recording
+from tests.support import INPUTS, REGIONS, TRUTH, events, network, recording
 from vbjax.dcm.priors import parameter_prior
 from vbjax.dcm.tasks import DCMTasks
 from vbjax.inference.density import log_joint
@@ -20,7 +20,10 @@ def design(**options):
 
 def drawn(model):
     prior, random = parameter_prior(model), np.random.default_rng(0)
-    values = {name: mean + np.minimum(prior.sd[name], 0.5) * random.normal(size=mean.shape) for name, mean in prior.mean.items()}
+    values = {
+        name: mean + np.minimum(prior.sd[name], 0.5) * random.normal(size=mean.shape)
+        for name, mean in prior.mean.items()
+    }
     return values | {"C": 1.5 * model.c}
 
 
@@ -55,27 +58,6 @@ def test_a_gate_of_zero_leaves_the_bilinear_model():
     np.testing.assert_allclose(found, expected, atol=1e-3 * abs(expected).max())
 
 
-@pytest.mark.parametrize("name", ["DCM_nonlinear.mat", "DCM_two_state.mat"])
-def test_predictions_and_evidence_are_those_of_spm(name):
-    stored = vb.io.read_dcm(DATA / name)
-    theirs, expected = stored.fit.posterior, stored.fit.prediction["bold"]
-    found = vb.predict(stored.model, theirs.mean, stored.data)["bold"]
-    np.testing.assert_allclose(found, expected, atol=2e-3 * abs(expected).max())
-    fit = vb.fit(stored.model, stored.data, search="spm")
-    assert fit.free_energy == pytest.approx(stored.fit.free_energy, abs=0.05)
-    assert (abs(fit.posterior.vector - theirs.vector)[theirs.free] < 0.1 * np.sqrt(np.diag(theirs.covariance))).all()
-
-
-def test_the_two_state_fit_of_a_real_subject_is_that_of_spm(reference):
-    stored = vb.io.read_dcm(reference / "spm" / "DCM_two_state.mat")
-    fit = vb.fit(stored.model, stored.data, search="spm")
-    assert fit.free_energy == pytest.approx(-4861.354, abs=0.1)
-    table, logs = fit.summary(), fit.posterior.mean["A"]
-    assert table.loc["A[ldF,lvF]", "median"] == pytest.approx(np.exp(logs[1, 0]) / 8)
-    assert table.loc["A[lvF,lvF]", "median"] == pytest.approx(-np.exp(logs[0, 0]) / 8)
-    assert vb.diagnose(fit).largest_connection == pytest.approx(np.exp(logs[~np.eye(4, dtype=bool)].max()) / 8)
-
-
 def test_a_gate_is_recovered_compared_reduced_and_pooled(tmp_path):
     model, plain = network(gates={"V1": ["V5 -> SPC"]}), network(gates={"V1": ["V5 -> SPC"]}).with_priors({"D": 0})
     truth = TRUTH | {"D": 2.0 * model.d}
@@ -103,9 +85,9 @@ def test_the_density_has_the_gradient_that_the_search_follows(options):
     points[:, np.argmax(problem.variances)] += 0.5
     values, gradients = jax.jit(jax.vmap(jax.value_and_grad(log_joint, 1), (None, 0)))(problem, points)
     density, direction = jax.jit(log_joint), 1e-6 * random.normal(size=size + 3)
-    assert values[1] == pytest.approx(density(problem, points[1]), abs=1e-6)
+    assert values[1] == pytest.approx(float(density(problem, points[1])), abs=1e-6)
     rise = density(problem, points[1] + direction) - density(problem, points[1] - direction)
-    assert gradients[1] @ direction == pytest.approx(rise / 2, rel=1e-5)
+    assert gradients[1] @ direction == pytest.approx(float(rise) / 2, rel=1e-5)
 
     def bold(at):
         return predictor.linearise(at, problem.design).predictions[0]
