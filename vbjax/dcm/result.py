@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 class DCMFit(Fit):
     """`posterior.mean` is in SPM's parameterisation: A[target, source], B[target, source, input], C[target, input].
 
-    `prediction["bold"]` is (scans, regions) and leaves out the confounds. `noise` is by region. A choice's prediction is
-    the probability of a 1, and a response time's is its median. A stochastic model's `states` are its neural activity,
-    as (scans, regions).
+    `prediction["bold"]` is (scans, regions) and leaves out the confounds. `noise` is by region. A choice's prediction
+    is the probability of a 1, and a response time's is its median. A stochastic model's `states` are its neural
+    activity, as (scans, regions).
 
     Attributes:
         convention: "DCM12", where A's diagonal scales -0.5 Hz on a log scale. A file from "DCM8" or "DCM10" holds Hz.

@@ -45,7 +45,7 @@ class Predictor(Protocol):
     """A pytree that holds a model."""
 
     def predict(self, coordinates: Array, design: Any) -> Prediction:
-        """Cheap, and differentiable in the coordinates in both modes."""
+        """Cheap, and differentiable in the coordinates in reverse mode."""
 
     def linearise(self, coordinates: Array, design: Any) -> Linearisation: ...
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -29,6 +30,7 @@ class Functions:
     evolve: Traced  # (state, parameters, inputs and observations) -> state
     feedback: Traced | None  # (inputs and observations, key) -> further inputs, when simulating
     sources: tuple[tuple[str, Source], ...]
+    likelihoods: tuple[Traced, ...]  # of the user's own sources, so that a global which they read keys compilation too
 
 
 class Frozen(NamedTuple):
@@ -153,9 +155,25 @@ def freeze(
     traced_feedback = trace(react, rows, jax.random.key(0)) if feedback else None
     rows |= {name: jax.ShapeDtypeStruct(value.shape, value.dtype) for name, value in fed.items()}
     traced_evolve = trace(evolve, states[0], vector, rows)
-    functions = Functions(traced_initial, traced_observe, traced_evolve, traced_feedback, tuple(model.sources.items()))
+    likelihoods = tuple(
+        trace(partial(_methods, source), jax.ShapeDtypeStruct(shapes[name], float), rows[name])
+        for name, source in model.sources.items()
+        if not type(source).__module__.startswith("vbjax.")
+    )
+    sources = tuple(model.sources.items())
+    functions = Functions(traced_initial, traced_observe, traced_evolve, traced_feedback, sources, likelihoods)
     return Frozen(
         functions, shapes, 0 if states[0] is None else states[0].size, tuple(fed), *map(frozenset, read.values())
+    )
+
+
+def _methods(source: Source, prediction: Array, value: Array) -> tuple[Array, ...]:
+    root = source.information_root(prediction, value, prediction[..., None])
+    return (
+        source.log_likelihood(prediction, value),
+        source.score(prediction, value),
+        root,
+        source.expectation(prediction),
     )
 
 
