@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from vbjax.core.errors import listed, require_known
+from vbjax.io.numerals import is_number
 
 Row = tuple[int, list[str]]  # its number in the file, from 1, and its cells
 
@@ -102,6 +103,8 @@ def sheet_rows(path: Path, sheet: str | None) -> list[Row]:
             filled = {own.title: rows for own in wanted if (rows := _sheet_cells(own))}
     except (zipfile.BadZipFile, LookupError, SyntaxError, TypeError, EOFError) as error:
         raise ValueError(f"it is damaged, protected by a password or not an Excel workbook ({error}).") from error
+    tables = {name: rows for name, rows in filled.items() if any(any(map(is_number, cells)) for _, cells in rows)}
+    filled = tables or filled  # a sheet without numbers holds notes
     if len(filled) > 1:
         raise ValueError(f"it has the sheets {listed(filled)}; choose one with sheet=.")
     return next(iter(filled.values()), [])
@@ -114,10 +117,15 @@ def _sheet_cells(sheet: Any) -> list[Row]:
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         width = max(width, len(values), 1)
         _require_cells(number * width)
-        rows.append((number, ["" if value is None else unicodedata.normalize("NFC", str(value)) for value in values]))
+        rows.append((number, list(map(_as_text, values))))
     if not any(any(cells) for _, cells in rows):
         return []
     return [(number, cells + [""] * (width - len(cells))) for number, cells in rows]
+
+
+def _as_text(value: Any) -> str:
+    text = "" if value is None else unicodedata.normalize("NFC", str(value))
+    return text + "0" * (isinstance(value, float) and text[-4:-3] == ".")  # so that 1.234 cannot pass for thousands
 
 
 def _require_cells(count: int) -> None:

@@ -1,5 +1,6 @@
 """Tables as people save them: CSV, TSV, plain text or Excel."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from vbjax.io.cells import SAMPLED_ROWS, WORKBOOKS, Row, sheet_rows, text_rows
 from vbjax.io.matlab import FilePath, naming
 
 LONGEST_TITLE = 30  # rows
+SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 ROW_LABELS = ""  # the name that pandas and R give to a first column of row labels
 
 
@@ -100,7 +102,7 @@ class Sheet:
 
     def values(self, name: str) -> pd.Series:
         name = self.find(name)
-        return numerals.typed(self.cells[name], self.decimal, lambda: self._usual_mark).rename(name)
+        return numerals.typed(self.cells[name], self.decimal, self._is_decimal).rename(name)
 
     def numbers(self, name: str, *, gaps: bool = False) -> pd.Series:
         return numerals.as_numbers(self.values(name), gaps=gaps)
@@ -113,13 +115,13 @@ class Sheet:
                 "n/a in its cells."
             )
 
+    def _is_decimal(self, mark: str) -> bool:
+        is_customary = mark == "." and self.decimal != "," and self.separator != ";"
+        return self._proven_marks == {mark} or (is_customary and "," not in self._proven_marks)
+
     @cached_property
-    def _usual_mark(self) -> str | None:
-        """The mark that other columns prove. Failing that, "" where a point is the custom, and None for no telling."""
-        proven = {marks[0] for _, cells in self.cells.items() if len(marks := numerals.marks_of(cells)) == 1}
-        if len(proven) == 1:
-            return proven.pop()
-        return None if proven or self.separator == ";" else ""
+    def _proven_marks(self) -> set[str]:
+        return {marks[0] for _, cells in self.cells.items() if len(marks := numerals.marks_of(cells)) == 1}
 
 
 def _extent(cells: list[str]) -> int:
@@ -165,6 +167,24 @@ def _header_place(rows: list[Row], header: int | None) -> int:
     raise ValueError(f"none of its first {LONGEST_TITLE} rows names every column; give that row's number as header=.")
 
 
+def _require_only_data(rows: list[Row]) -> None:
+    """Units below the header, or totals at the foot, would pass for data in the columns that they leave plausible."""
+    number, first = rows[0]
+    if len(rows) > 1 and not any(map(numerals.is_number, first)):
+        pairs = [pair for pair in zip(first, rows[1][1], strict=True) if pair[0] not in numerals.MISSING]
+        words = [cell for cell, below in pairs if numerals.is_number(below)]
+        has_label = any(re.search(r"\d", cell) for cell, below in pairs if not numerals.is_number(below))
+        if words and not has_label:
+            raise ValueError(
+                f"row {number} has {words[0]!r} and no number, like a row of units or a second header. Leave one row "
+                "of names, with the data directly below it."
+            )
+    number, last = rows[-1]
+    place, label = next((place, cell) for place, cell in enumerate(last) if cell)
+    if label.lower().rstrip(":") in SUMMARIES and sum(cells[place] == label for _, cells in rows) == 1:
+        raise ValueError(f"row {number} begins with {label!r}, so it sums up the others; delete it.")
+
+
 def _frame(titles: list[str], rows: list[Row]) -> pd.DataFrame:
     if not rows:
         raise ValueError(f"it has no rows of data below the header {listed(titles[:8])}.")
@@ -177,6 +197,7 @@ def _frame(titles: list[str], rows: list[Row]) -> pd.DataFrame:
         del cells[width:]
         if cells == titles and not all(map(numerals.is_number, filter(None, titles))):
             raise ValueError(f"row {number} repeats the header, as where two files were joined.")
+    _require_only_data(rows)
     table = pd.DataFrame(
         [cells for _, cells in rows], pd.Index([number for number, _ in rows], name="row"), titles, dtype=object
     )
