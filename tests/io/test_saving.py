@@ -75,7 +75,8 @@ def test_format_1_still_opens():
     assert well.lagged_state_covariance.shape == (100, 1, 1)
     assert "state_precision" in well.summary().index
     dcm = study["a", 1, "dcm"]
-    assert vb.fit(dcm.model, dcm.data).free_energy == pytest.approx(dcm.free_energy, abs=1e-3)
+    white = dcm.model.with_priors({"autocorrelation": 0})  # as that fit's noise was
+    assert vb.fit(white, dcm.data).free_energy == pytest.approx(dcm.free_energy, abs=1e-3)
     assert not vb.diagnose(dcm).flat_lined
 
 
