@@ -6,7 +6,6 @@ kills: SIGKILL at random moments; with --folder on a small disk, also a real ful
 
 import argparse
 import multiprocessing
-import resource
 import shutil
 import tempfile
 import time
@@ -20,6 +19,7 @@ import numpy as np
 
 import vbjax as vb
 from benchmarks import action_study
+from benchmarks.memory import peak_megabytes
 from vbjax.io.checkpoints import Checkpoint
 
 KILLS, SUBJECTS, CHUNK = 20, 4000, 25
@@ -88,9 +88,9 @@ def kills(scratch: Path, small_disk: Path | None) -> None:
 def peak(folder: Path, fits: int) -> tuple[Any, ...]:
     began = time.perf_counter()
     study = run(folder, fits // 2)
-    seconds, fitted = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    seconds, fitted = time.perf_counter() - began, peak_megabytes()
     vb.compare(study, method="variational")
-    compared = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    compared = peak_megabytes()
     return fits, seconds, fitted, compared, sum(file.stat().st_size for file in folder.iterdir()) / 1e6
 
 

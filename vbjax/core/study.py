@@ -70,7 +70,7 @@ class Study:
         reused: how many fits the call that made it found in its checkpoint.
     """
 
-    entries: dict[Key, Fit | str] | Any = field(default_factory=dict)
+    entries: Mapping[Key, Fit | str | Any] = field(default_factory=dict)  # or the fit of a latent model
     reused: int = 0
 
     @property

@@ -10,13 +10,26 @@ from vbjax.core.fit import Fit
 from vbjax.core.noise import Precision
 from vbjax.dcm.result import DCMFit
 
-SCALES = {(): "", ("ExpTransform",): " on its logarithm", ("SigmoidTransform",): " on its logit"}
+SCALES = {
+    "": "",
+    "Exp": " on its logarithm",
+    "Sigmoid": " on its logit",
+    "Affine(0, 2), Sigmoid, Affine(-1, 2)": " on its artanh",
+}
 
 
 def priors_of(fit: Fit) -> dict[str, str]:
     """By parameter. An element is named only where its prior is not that of most of the others."""
-    prior, found = fit.prior, {}
-    covariance = prior.full_covariance
+    found = _parameters(fit, fit.prior)
+    if isinstance(fit, DCMFit) and fit.nuisance_prior is not None and not fit.model.stochastic:  # its precisions follow
+        found |= _parameters(fit, fit.nuisance_prior)
+    precisions = {f"precision[{name}]": own for name, own in fit.noise_prior.items()}
+    precisions |= {"state_precision": fit.state_noise_prior} if fit.state_noise_prior else {}
+    return found | {label: _precision(own) for label, own in precisions.items()}
+
+
+def _parameters(fit: Fit, prior: Belief) -> dict[str, str]:
+    found, covariance = {}, prior.full_covariance
     for name, place in prior.layout.slices.items():
         block, means, labels = covariance[place, place], prior.vector[place], prior.layout.labels[place]
         variances = np.diag(block)
@@ -34,18 +47,15 @@ def priors_of(fit: Fit) -> dict[str, str]:
             }
             for usual, _ in Counter(texts.values()).most_common(1):
                 found |= {name: usual} | {label: text for label, text in texts.items() if text != usual}
-    precisions = {f"precision[{name}]": own for name, own in fit.noise_prior.items()}
-    precisions |= {"state_precision": fit.state_noise_prior} if fit.state_noise_prior else {}
-    return found | {label: _precision(own) for label, own in precisions.items()}
+    return found
 
 
 def _scale(prior: Belief, name: str) -> str:
-    steps = prior.layout.link(name).steps
     chain = ", ".join(
         step.removesuffix("Transform") + f"({', '.join(map(_number, arguments))})" * bool(arguments)
-        for step, arguments in steps
+        for step, arguments in prior.layout.link(name).steps
     )
-    return SCALES.get(tuple(step for step, _ in steps), f" before the transforms {chain}")
+    return SCALES.get(chain, f" before the transforms {chain}")
 
 
 def _precision(prior: Precision) -> str:

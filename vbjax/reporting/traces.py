@@ -52,7 +52,7 @@ def _trace(name: str, pair: Floats) -> Trace:
     dots = "".join(f"M{x} {y:.0f}h0" for x, y in zip(across, observed, strict=True) if np.isfinite(y))
     joined = [False, *np.isfinite(predicted)]  # a gap lifts the pen
     line = "".join(
-        f"{'L' if is_joined else 'M'}{x} {y:.1f}"
+        f"L{x} {y:.1f}" if is_joined else f"M{x} {y:.1f}h0"
         for x, y, is_joined in zip(across, predicted, joined, strict=False)
         if np.isfinite(y)
     )
