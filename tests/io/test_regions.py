@@ -76,7 +76,7 @@ def test_confounds_go_and_the_task_stays_even_where_they_correlate(saved):
     values = 5000 + 50 * (2 * RESPONSE + 3 * motion + 0.01 * noise())
     confounds = pd.DataFrame({"x": motion, "again": 2 * motion})
     regions = {"a": Region(centre=(0, 0, 0))}
-    series = vb.io.read_regions(saved(values), regions, tr=2, events=EVENTS, confounds=confounds, whiten=False)
+    series = vb.io.read_regions(saved(values), regions, tr=2, events=EVENTS, confounds=confounds)
     np.testing.assert_allclose(series.a, 100 / values.mean() * 100 * (RESPONSE - RESPONSE.mean()), atol=0.02)
 
 
@@ -103,6 +103,12 @@ def test_whitening_finds_the_correlation_and_gives_calibrated_t():
         root @ linalg.toeplitz(model.correlation ** np.arange(SCANS)) @ root, np.eye(SCANS), atol=1e-9
     )
     assert model.fit(voxels).t(np.ones(1)).std() == pytest.approx(1, abs=0.07)
+
+
+def test_whitening_is_asked_for(saved):
+    path, regions = saved(100 + noise(0.6)), {"a": Region(centre=(0, 0, 0), radius=0), "b": Region(centre=(0, 0, 8))}
+    found = [vb.io.read_regions(path, regions, tr=2, whiten=whiten).a.autocorr() for whiten in (False, True)]
+    assert found == pytest.approx([0.6, 0], abs=0.15)
 
 
 def test_faulty_images_are_named(saved, monkeypatch):

@@ -161,7 +161,6 @@ def test_images_are_read_once_until_something_changes(example, monkeypatch):
     assert read == ["sub-01", "sub-02", "sub-02"]
 
 
-@pytest.mark.skip(reason="PENDING")
 def test_sessions_runs_and_spaces_in_bids(example):
     data = example("bids", (', space = "MNI152NLin2009cAsym"', ""), ('["group", "age"]', '["visit"]'))
     for folder in [*data.glob("sub-*"), *data.glob("derivatives/fmriprep/sub-*")]:
@@ -179,6 +178,17 @@ def test_sessions_runs_and_spaces_in_bids(example):
     image = next(data.rglob("*.nii.gz"))
     shutil.copy(image, image.with_name(image.name.replace("MNI152NLin2009cAsym", "T1w")))
     assert "differ in space" in faults()[0]
+
+
+def test_runs_need_not_hold_every_input(example):
+    data = example("task", ("{subject}_", "{subject}_{run}_"), ('["group", "age"]', "[]"))
+    for subject in "sub-01", "sub-02":
+        for run, dropped in enumerate(["none", "attend", "attend|passive"]):
+            shutil.copy(data / f"{subject}_series.tsv", data / f"{subject}_{run}_series.tsv")
+            events = re.sub(dropped, "other", (data / f"{subject}_events.tsv").read_text())
+            (data / f"{subject}_{run}_events.tsv").write_text(events)
+    joined = vb.dcm.join(checked().data["sub-02"]())
+    assert np.ptp(joined.input_matrix.reshape(3, -1, 2), axis=1).tolist() == [[1, 1], [1, 0], [0, 0]]
 
 
 def test_the_study_file_overrules_a_sidecar_and_says_so(example):

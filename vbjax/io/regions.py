@@ -71,7 +71,7 @@ def read_regions(
     high_pass: float | None = None,
     slice_time: float | None = None,
     brain_mask: FilePath | None = None,
-    whiten: bool = True,
+    whiten: bool = False,
     scale: bool = True,
 ) -> pd.DataFrame:
     """Each region's first eigenvariate, after adjusting its voxels for the confounds and their mean.
@@ -84,7 +84,8 @@ def read_regions(
         events: as for `vb.dcm.prepare`. The task is fitted beside the confounds, so that they do not take its effect.
         slice_time: seconds into each scan at which it is sampled. The default is TR / 2.
         brain_mask: an image outside which no voxel counts. Voxels that are constant or have gaps never do.
-        whiten: with events, remove the noise's serial correlation, since a task DCM assumes that there is none.
+        whiten: remove the noise's serial correlation, as SPM does. That suits `priors="spm"`, which assumes that there
+            is none; the default priors estimate it.
         scale: make the run's grand mean 100, as SPM does. Switch it off for an image that is centred already.
     """
     if not regions or not all(isinstance(region, Region) for region in regions.values()):
@@ -106,8 +107,11 @@ def read_regions(
             raise ValueError("its voxels vary about zero, so it has no grand mean to scale by; switch scale off.")
         voxels *= GRAND_MEAN / grand_mean if scale else 1
         model = LinearModel(task.to_numpy(), nuisance)
-        model = model.with_correlation_of(voxels) if whiten and events is not None else model
-        fit = model.fit(voxels)
+        fit = tested = model.fit(voxels)
+        if whiten or any(region.contrast for region in regions.values()):
+            model = model.with_correlation_of(voxels)
+            tested = model.fit(voxels)
+        adjusted = (tested if whiten else fit).adjusted
     positions = np.column_stack(places) @ run.affine[:3, :3].T + run.affine[:3, 3]
 
     def summarise(name: str) -> tuple[Floats, dict[str, float]]:
@@ -116,20 +120,20 @@ def read_regions(
             raise ValueError("Its voxels are all constant or have gaps. Is it inside the brain?")
         passes = inside.copy()
         if region.threshold is not None:
-            values = on_grid(region.statistic)[places] if region.statistic else _t(region, fit, list(task))
+            values = on_grid(region.statistic)[places] if region.statistic else _t(region, tested, list(task))
             passes &= values > region.threshold
             if not passes.any():
                 raise ValueError(
                     f"No voxel is above {region.threshold:g}; the highest is {np.nanmax(values[inside]):.3g}."
                 )
         passes, centre, moved = _sphere(region, positions, passes, run.affine)
-        series, own = eigenvariate(fit.adjusted[:, passes]), fit.adjusted[:, passes]
+        series = eigenvariate(own := adjusted[:, passes])
         details = {"voxels": int(passes.sum()), **dict(zip("xyz", centre.tolist(), strict=True)), "moved": moved}
         return series, details | {"variance_explained": float(100 * np.mean(series**2) / np.mean(own**2))}
 
     summaries = _each(regions, summarise, path)
     table = pd.DataFrame({name: series for name, (series, _) in summaries.items()})
-    table.attrs = {"regions": {name: own for name, (_, own) in summaries.items()}, "correlation": model.correlation}
+    table.attrs["regions"] = {name: own for name, (_, own) in summaries.items()}
     return table
 
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 
 _WARNINGS = threading.RLock()  # their filters belong to the whole process, and a cluster's worker has threads
@@ -56,9 +57,14 @@ class Findings:
         return str(name), sentence.removeprefix(f"{place}: ")
 
 
-def told(findings: list[tuple[str, str]]) -> list[str]:
-    """Each sentence once, after all the places where it applies."""
+def told(findings: list[tuple[str, str]], room: float = float("inf")) -> list[str]:
+    """Each sentence once, after the places where it applies. Those past `room` characters are only counted."""
     places: dict[str, list[str]] = {}
     for place, sentence in dict.fromkeys(findings):
         places.setdefault(sentence, []).append(place)
-    return [f"{', '.join(own)}: {sentence}".removeprefix(": ") for sentence, own in places.items()]
+    lines = []
+    for sentence, own in places.items():
+        shown = max(1, sum(end <= room for end in accumulate(map(len, own))))
+        more = f" and {len(own) - shown} more" * (shown < len(own))
+        lines.append(f"{', '.join(own[:shown])}{more}: {sentence}".removeprefix(": "))
+    return lines

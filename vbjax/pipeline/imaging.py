@@ -32,7 +32,7 @@ class Subjects(NamedTuple):
 def subjects(
     settings: Settings, dcms: dict[str, DCM], inputs: list[str], cache: Path, findings: Findings, client: Any
 ) -> Subjects:
-    recipe = _recipe(settings, inputs, cache, findings)
+    recipe = _recipe(settings, dcms, inputs, cache, findings)
     by_key: dict[Hashable, list[Run]] = {}
     for run in _runs(settings, recipe, findings):
         by_key.setdefault(run.key, []).append(run)
@@ -64,7 +64,7 @@ def subjects(
     return found
 
 
-def _recipe(settings: Settings, inputs: list[str], cache: Path, findings: Findings) -> Recipe:
+def _recipe(settings: Settings, dcms: dict[str, DCM], inputs: list[str], cache: Path, findings: Findings) -> Recipe:
     files, names = settings.files, models.region_names(settings)
     regions: dict[str, Any] = dict.fromkeys(names)
     if files.series and settings.top.regions:
@@ -74,8 +74,9 @@ def _recipe(settings: Settings, inputs: list[str], cache: Path, findings: Findin
         regions = regions if len(regions) == len(names) else {}
     members = {name: settings.events.inputs.get(name, [name]) for name in inputs}
     scans = settings.scans
-    if settings.top.kind == "spectral":  # it models the noise's spectrum itself
-        scans = scans.model_copy(update={"whiten": False})
+    if scans.whiten is None:  # other models estimate the noise's correlation themselves
+        assumes_white = any(model.priors == "spm" and not model.spectral for model in dcms.values())
+        scans = scans.model_copy(update={"whiten": assumes_white})
     return Recipe(settings.folder, cache, files.reading, scans, settings.events, members, regions)
 
 
@@ -138,6 +139,10 @@ def _checked(key: Hashable, runs: list[Run], recipe: Recipe, probes: list[DCM]) 
         timing = f"TR {first.tr:g} s, sampled {first.delays[0]:g} s into each scan"
         timing += f", echo time {first.echo_time:g} s" if first.echo_time else ""
         timing += f", BOLD constants for {first.field_strength or 1.5:g} T"
+        timing += f", {len(runs)} runs" * (len(runs) > 1)
         timing += f", drifts slower than {recipe.scans.high_pass:g} s removed" if recipe.scans.high_pass else ""
+        if "images" in runs[0].files:
+            timing += "; each region is the first eigenvariate of its voxels, adjusted for the confounds"
+            timing += " and whitened" if recipe.scans.whiten else ""
     reading.recordings = []
     return reading, timing

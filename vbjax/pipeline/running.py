@@ -21,6 +21,7 @@ from vbjax.reporting.tables import write_table
 
 REPORT, TABLES, REGIONS, COPY = "report.html", "report_tables", "regions.tsv", "study_as_run.toml"
 CHECKPOINT, CACHE, LOCK = "checkpoint", "extracted", ".run.lock"
+ROOM_FOR_PLACES = 300  # characters; a fault of a thousand subjects must not bury the others
 HALF_WRITTEN = ".writing"  # there while the results are written, so that a run that was killed then can go on unasked
 
 
@@ -95,7 +96,7 @@ def checked(path: FilePath, output: FilePath | None, overwrite: bool, client: An
                 connection = stack.enter_context(connected(client))
         study = _read(settings, folder, findings, connection)
         if findings.faults:
-            raise StudyError(told(findings.faults))
+            raise StudyError(told(findings.faults, ROOM_FOR_PLACES))
         yield study, connection
 
 

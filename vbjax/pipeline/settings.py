@@ -65,7 +65,7 @@ class Scans(Section):
     field_strength: float | None = None
     high_pass: Seconds = 128.0
     confounds: Names | None = None
-    whiten: bool = True
+    whiten: bool | None = None
     scale: bool = True
 
 
