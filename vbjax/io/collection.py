@@ -9,7 +9,7 @@ from typing import Any
 from vbjax.core.study import Key, Study
 from vbjax.dcm.model import DCM
 from vbjax.io.matlab import FilePath, cell_shape, naming, read_variable
-from vbjax.io.spm_dcm import StoredDCM, from_structure, read_dcm
+from vbjax.io.spm_dcm import StoredDCM, from_structure, read_dcm, read_structure
 
 FOLDERS_ABOVE = 2  # a GCM often lies in a folder beside the subjects' folders
 
@@ -86,7 +86,7 @@ def read_dcms(paths: Iterable[FilePath], *, echo_time: float | None = None) -> C
     read: dict[Path, StoredDCM | Collection | str] = {}
     for file in files:
         try:
-            kind, value = read_variable(file, ["DCM", "GCM"])
+            kind, value = read_structure(file)
             if kind == "GCM":
                 read[file] = _from_cells(file, value, echo_time)
             else:

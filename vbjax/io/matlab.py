@@ -30,28 +30,38 @@ def naming(path: FilePath) -> Iterator[None]:
         raise ValueError(f"{path}: its fields are not laid out as SPM writes them ({error!r}).") from error
 
 
-def read_variable(path: FilePath, names: Sequence[str]) -> tuple[str, Any]:
-    """The name and value of the first of `names` that the file holds."""
+def read_variables(path: FilePath, names: Sequence[str]) -> dict[str, Any]:
+    """Those of `names` that the file holds, in their order."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"{path}: {'a folder, not a file' if Path(path).is_dir() else 'no such file'}.")
-    with naming(path):
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about function handles and other objects, which are not used
-                variables = pymatreader.read_mat(Path(path), variable_names=list(names))
-                present = [] if variables.keys() & names else [name for name, *_ in pymatreader.whosmat(Path(path))]
-        except PermissionError:
-            raise
-        except Exception as error:  # damage surfaces as whatever the parser was doing at the time
-            raise ValueError(
-                f"it is truncated, damaged or not a MAT file ({type(error).__name__}: {error})."
-            ) from error
-        for name in names:
-            if name in variables:
-                return name, variables[name]
+    with _parsing(path):
+        variables = pymatreader.read_mat(Path(path), variable_names=list(names))
+    return {name: variables[name] for name in names if name in variables}
+
+
+def read_variable(path: FilePath, names: Sequence[str]) -> tuple[str, Any]:
+    """The name and value of the first of `names` that the file holds."""
+    for found in read_variables(path, names).items():
+        return found
+    with _parsing(path):
+        present = [name for name, *_ in pymatreader.whosmat(Path(path))]
+    raise ValueError(
+        f"{path}: it holds no {' or '.join(names)}; its variables are {listed(present) or 'none (truncated?)'}."
+    )
+
+
+@contextmanager
+def _parsing(path: FilePath) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about function handles and other objects, which are not used
+            yield
+    except PermissionError:
+        raise
+    except Exception as error:  # damage surfaces as whatever the parser was doing at the time
         raise ValueError(
-            f"it holds no {' or '.join(names)}; its variables are {listed(present) or 'none (truncated?)'}."
-        )
+            f"{path}: it is truncated, damaged or not a MAT file ({type(error).__name__}: {error})."
+        ) from error
 
 
 def cell_shape(path: FilePath, name: str) -> Shape:

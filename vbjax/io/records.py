@@ -27,6 +27,8 @@ RECORD_TYPES = {
     "DCM": "dcm.model",
     "DCMFit": "dcm.result",
     "Recording": "dcm.recording",
+    "SpectralFit": "dcm.spectral.result",
+    "Spectra": "dcm.spectral.features",
     "GFA": "gfa.model",
     "GFAFit": "gfa.result",
     "Groups": "gfa.groups",
@@ -63,7 +65,12 @@ def encode(result: Result | Study) -> tuple[str, Floats]:
             return {"dict": [[visit(key), visit(member)] for key, member in value.items()]}
         if id(value) in seen:
             return seen[id(value)]
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) and value.dtype.kind == "c":
+            parts = np.stack([value.real, value.imag])
+            seen[id(value)] = {"complex": [length, parts.shape]}
+            arrays.append(parts.ravel())
+            length += parts.size
+        elif isinstance(value, np.ndarray):
             seen[id(value)] = {"array": [length, value.shape, value.dtype.kind]}
             arrays.append(value.ravel())
             length += value.size
@@ -96,6 +103,9 @@ def decode(text: str, numbers: Floats) -> Any:
                 return frozen(
                     numbers[first : first + math.prod(shape)].astype(ARRAY_TYPES[kind], copy=False).reshape(shape)
                 )
+            case {"complex": [first, shape]}:
+                real, imaginary = numbers[first : first + math.prod(shape)].reshape(shape)
+                return frozen(real + 1j * imaginary)
             case {"record": index}:
                 return built[index]
         return value

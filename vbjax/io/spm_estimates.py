@@ -17,7 +17,12 @@ from vbjax.dcm import priors
 from vbjax.dcm.model import DCM
 from vbjax.dcm.recording import SOURCE, Recording
 from vbjax.dcm.result import DCMFit
+from vbjax.dcm.spectral import tasks as spectral
+from vbjax.dcm.spectral.features import SPECTRA
+from vbjax.dcm.spectral.result import SpectralFit
 from vbjax.io.matlab import lookup, matrix, number, numbers, texts
+from vbjax.io.spm_parameters import belief, joined, matlab_order
+from vbjax.io.spm_spectra import cross_spectra, stored_spectra
 
 DCM8_HAEMODYNAMICS = ("decay", "autoregulation", "transit", "stiffness", "extraction", "epsilon")
 CONNECTIONS = ("A", "B", "C")
@@ -35,36 +40,6 @@ def convention(dcm: dict[str, Any]) -> str:
     return "DCM10" if in_hertz or "DCM10" in version or lookup(dcm, "A") is not None else "DCM12"
 
 
-def belief(mean: Any, covariance: Any, model: DCM, mean_name: str, covariance_name: str) -> Belief:
-    """From a structure of means, and a covariance in the order of its fields or a structure of variances."""
-    if not isinstance(mean, dict):
-        raise ValueError(f"{mean_name} is not a structure of parameters.")
-    by_region = numbers(lookup(mean, "decay", 0), f"{mean_name}.decay").size > 1
-    layout = priors.layout(*model.names, decay_by_region=by_region)
-    vector = _joined(mean, layout, mean_name)
-    if isinstance(covariance, dict):
-        return Belief.from_full(layout, vector, _joined(covariance, layout, covariance_name))
-    # Version 7.3 does not keep the order of fields, so this is the one that SPM writes.
-    gating = numbers(lookup(mean, "D", []), f"{mean_name}.D").size
-    order, size = _matlab_order(layout, gap_after_c=gating), len(vector) + gating
-    return Belief.from_full(layout, vector, matrix(covariance, (size, size), covariance_name)[np.ix_(order, order)])
-
-
-def _joined(structure: dict[str, Any], layout: Layout, what: str) -> Floats:
-    return layout.join(
-        {name: matrix(lookup(structure, name), shape, f"{what}.{name}") for name, shape in layout.shapes.items()}
-    )
-
-
-def _matlab_order(layout: Layout, gap_after_c: int = 0) -> Any:
-    """Where each of the layout's elements lies in a vector that MATLAB flattened column by column."""
-    order, first = [], 0
-    for name, shape in layout.shapes.items():
-        order.append(first + np.arange(math.prod(shape)).reshape(shape, order="F").ravel())
-        first += math.prod(shape) + (gap_after_c if name == "C" else 0)
-    return np.concatenate(order)
-
-
 def _dcm8_beliefs(dcm: dict[str, Any], model: DCM) -> tuple[Belief, Belief]:
     """The prior and posterior. A file without the long vectors gives A, B and C alone, and NaN for what it lacks."""
     axes = priors.layout(*model.names).axes
@@ -74,9 +49,9 @@ def _dcm8_beliefs(dcm: dict[str, Any], model: DCM) -> tuple[Belief, Belief]:
         Layout({name: tuple(map(len, names)) for name, names in part.items()}, axes=part)
         for part in (connections, whole)
     )
-    stated = _joined(dcm, short, "DCM")
+    stated = joined(dcm, short, "DCM")
     layout = long if numbers(lookup(dcm, "Ep", []), "DCM.Ep").size == len(long.labels) else short
-    order, size = _matlab_order(layout), len(layout.labels)
+    order, size = matlab_order(layout), len(layout.labels)
     unknown = layout.join(
         dict.fromkeys(layout.shapes, np.nan)
         | {name: np.where(getattr(model, name.lower()), np.nan, 0) for name in CONNECTIONS}
@@ -93,7 +68,7 @@ def _dcm8_beliefs(dcm: dict[str, Any], model: DCM) -> tuple[Belief, Belief]:
 
     variances = unknown
     if layout is short and lookup(dcm, "vA") is not None:
-        variances = _joined({name: lookup(dcm, f"v{name}") for name in CONNECTIONS}, short, "DCM.v")
+        variances = joined({name: lookup(dcm, f"v{name}") for name in CONNECTIONS}, short, "DCM.v")
     return read("M.pE", "M.pC", unknown), read("Ep", "Cp", variances)
 
 
@@ -106,17 +81,14 @@ def stored_fit(dcm: dict[str, Any], model: DCM, data: Recording, release: str) -
             prior = priors.parameter_prior(model)
         else:
             prior = belief(lookup(dcm, "M.pE"), lookup(dcm, "M.pC"), model, "DCM.M.pE", "DCM.M.pC")
-    prediction, residuals = (
-        None if lookup(dcm, name) is None else matrix(lookup(dcm, name), data.bold.shape, f"DCM.{name}")
-        for name in "yR"
-    )
+    fields = _of_spectra(dcm, model, data) if model.spectral else _of_series(dcm, model, data, release)
     version = " ".join(texts([lookup(dcm, "version.SPM.version"), lookup(dcm, "version.SPM.revision")]))
     reason = f"Estimated by {version or 'SPM'} ({release})."
-    if prediction is None:
+    if not fields["prediction"]:
         reason += " The file has no prediction, as after model reduction, so its F may be relative to another model's."
     if release == "DCM8":
         reason += " A and B are as DCM8 reports them, before they are multiplied by exp(rate_scale)."
-    return DCMFit(
+    return (SpectralFit if model.spectral else DCMFit)(
         free_energy=number(lookup(dcm, "F", np.nan), "DCM.F"),
         status=Status.STORED,
         reason=reason,
@@ -124,27 +96,44 @@ def stored_fit(dcm: dict[str, Any], model: DCM, data: Recording, release: str) -
         kept="spm",
         prior=prior,
         posterior=posterior,
-        noise_prior=priors.noise_prior("spm", model.stored_noise_prior, data) if release == "DCM12" else {},
-        noise=_noise(dcm, data),
         data=data,
-        prediction={} if prediction is None else {SOURCE: prediction},
         settings={"estimated_by": version or "SPM"},
         model=model,
         convention=release,
-        stored_residuals=residuals,
+        **fields,
     )
 
 
-def _noise(dcm: dict[str, Any], data: Recording) -> dict[str, Precision]:
-    """`Ce` holds each region's noise variance, or in older files the covariance of every sample."""
-    stored = lookup(dcm, "Ce")
-    if np.shape(stored) == (data.bold.size,) * 2:
-        stored = stored.diagonal()[:: data.steps]
+def _of_series(dcm: dict[str, Any], model: DCM, data: Recording, release: str) -> dict[str, Any]:
+    prediction, residuals = (
+        None if lookup(dcm, name) is None else matrix(lookup(dcm, name), data.bold.shape, f"DCM.{name}")
+        for name in "yR"
+    )
+    variances = lookup(dcm, "Ce")
+    if np.shape(variances) == (data.bold.size,) * 2:  # older files hold the covariance of every sample
+        variances = variances.diagonal()[:: data.steps]
+    return {
+        "noise_prior": priors.noise_prior("spm", model.stored_noise_prior, data) if release == "DCM12" else {},
+        "noise": _noise(variances, data.regions),
+        "prediction": {} if prediction is None else {SOURCE: prediction},
+        "stored_residuals": residuals,
+    }
+
+
+def _of_spectra(dcm: dict[str, Any], model: DCM, data: Recording) -> dict[str, Any]:
+    return {
+        "noise_prior": spectral.noise_prior(model),
+        "noise": _noise(lookup(dcm, "Ce"), (SPECTRA,)),
+        "prediction": {} if lookup(dcm, "Hc") is None else {SPECTRA: cross_spectra(dcm, "Hc", data)},
+        "spectra": stored_spectra(dcm, model, data),
+    }
+
+
+def _noise(stored: Any, names: tuple[str, ...]) -> dict[str, Precision]:
     variances = numbers([] if stored is None else stored, "DCM.Ce").ravel()
-    if len(variances) != len(data.regions) or not (variances > 0).all():
+    if len(variances) != len(names) or not (variances > 0).all():
         return {}
     # The file has no uncertainty for these.
     return {
-        region: Precision("log_normal", (-math.log(value), math.nan))
-        for region, value in zip(data.regions, variances, strict=True)
+        name: Precision("log_normal", (-math.log(value), math.nan)) for name, value in zip(names, variances, strict=True)
     }

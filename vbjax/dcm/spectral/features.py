@@ -8,10 +8,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from vbjax.core.arrays import Floats, frozen
+from vbjax.core.data import Data
 from vbjax.dcm.recording import Recording
 
 Complexes = NDArray[np.complex128]
 
+SPECTRA = "spectra"  # the name of the source, and of its noise precision
 FREQUENCIES = 32
 LONGEST_PERIOD, SHORTEST_PERIOD = 128.0, 8.0  # s
 SHORTEST_DURATION = LONGEST_PERIOD / 2
@@ -29,12 +31,14 @@ class Spectra:
         frequencies: in Hz, evenly spaced.
         values: (frequencies, regions, regions), Hermitian at each frequency.
         order: of the autoregression that they come from.
+        fingerprint: identifies the series and the settings. Evidences can be compared only where it is equal.
     """
 
     frequencies: Floats
     values: Complexes
     order: int
     scale: float
+    fingerprint: str
 
 
 def frequency_grid(recording: Recording, limits: tuple[float, float] | None) -> Floats:
@@ -55,7 +59,7 @@ def standardised(recording: Recording) -> tuple[Floats, float]:
     return series * scale, scale
 
 
-def observed_spectra(recording: Recording, order: int, limits: tuple[float, float] | None) -> Spectra:
+def observed_spectra(recording: Recording, order: int, limits: tuple[float, float] | None, shrinkage: bool) -> Spectra:
     if not (isinstance(order, int | np.integer) and 2 <= order <= HIGHEST_ORDER):
         raise ValueError(f"order must be a whole number from 2 to {HIGHEST_ORDER}; got {order!r}.")
     windows = _windows(recording, recording.bold, order)
@@ -64,12 +68,14 @@ def observed_spectra(recording: Recording, order: int, limits: tuple[float, floa
     frequencies, (series, scale) = frequency_grid(recording, limits), standardised(recording)
     windows = _windows(recording, series, order)
     _require_independent(windows, recording.regions)
-    weights, covariance = autoregression(windows[:, 1:].reshape(len(windows), -1), windows[:, 0], order)
+    weights, covariance = autoregression(windows, shrinkage)
     phases = np.exp(-2j * np.pi * recording.tr * np.outer(frequencies, np.arange(1, order + 1)))
     regions = len(covariance)
     transfer = np.linalg.inv(np.eye(regions) - np.einsum("wk,kst->wts", phases, weights.reshape(order, regions, -1)))
     values = 2 * recording.tr * transfer @ covariance @ transfer.conj().mT
-    return Spectra(frozen(frequencies), frozen(values), int(order), scale * recording.scale)
+    identity = np.r_[series[:, np.argsort(recording.regions)].ravel(), order, frequencies * recording.tr, shrinkage]
+    fingerprint = Data({SPECTRA: identity}).fingerprint
+    return Spectra(frozen(frequencies), frozen(values), int(order), scale * recording.scale, fingerprint)
 
 
 def _windows(recording: Recording, series: Floats, order: int) -> Floats:
@@ -109,13 +115,14 @@ def _require_independent(windows: Floats, regions: tuple[str, ...]) -> None:
         raise ValueError(f"One of the series of {involved} is a copy or a weighted sum of the others.")
 
 
-def autoregression(past: Floats, present: Floats, order: int) -> tuple[Floats, Floats]:
-    """Weights (lags x regions, regions) under one shrinkage prior, and the least-squares residuals' covariance.
+def autoregression(windows: Floats, shrinkage: bool) -> tuple[Floats, Floats]:
+    """Weights (lags x regions, regions), and the covariance of the least-squares residuals.
 
-    This is variational Bayes (Penny and Roberts 2002). The weights' posterior precision is noise x past'past + alpha I,
-    with x the Kronecker product, so it is diagonal in the eigenvectors of those two small matrices.
+    Shrinkage is by variational Bayes (Penny and Roberts 2002). The weights' posterior precision is a Kronecker product
+    of the noise precision and past'past, plus alpha I, so it is diagonal in the eigenvectors of those two matrices.
     """
-    scans = len(present) + order
+    present, past = windows[:, 0], windows[:, 1:].reshape(len(windows), -1)
+    scans = len(windows) + windows.shape[1] - 1
     left, sizes, right = np.linalg.svd(past, full_matrices=False)
     kept = sizes > sizes[0] * len(sizes) * np.finfo(float).eps
     power, overlap = sizes[:, None] ** 2, sizes[:, None] * (left.T @ present)
@@ -128,11 +135,11 @@ def autoregression(past: Floats, present: Floats, order: int) -> tuple[Floats, F
 
     covariance = squared_errors(weights) / scans
     total_variance, uncertainty = np.trace(covariance) * inverse_power.sum(), covariance * kept.sum()
-    for update in range(MOST_UPDATES):
-        shrinkage = (weights.size / 2 + SHRINKAGE_SHAPE) / ((np.sum(weights**2) + total_variance) / 2 + SHRINKAGE_RATE)
+    for update in range(MOST_UPDATES if shrinkage else 0):
+        alpha = (weights.size / 2 + SHRINKAGE_SHAPE) / ((np.sum(weights**2) + total_variance) / 2 + SHRINKAGE_RATE)
         noise, axes = np.linalg.eigh((squared_errors(weights) + uncertainty) / scans)
-        variances = noise / (power + shrinkage * noise)
-        previous, weights = weights, (overlap @ axes / (power + shrinkage * noise)) @ axes.T
+        variances = noise / (power + alpha * noise)
+        previous, weights = weights, (overlap @ axes / (power + alpha * noise)) @ axes.T
         total_variance, uncertainty = variances.sum(), axes * np.sum(power * variances, axis=0) @ axes.T
         if update and np.linalg.norm(weights - previous) < TOLERANCE * weights.size:
             break

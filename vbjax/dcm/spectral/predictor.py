@@ -36,18 +36,22 @@ class Design(NamedTuple):
     grid: Grid
     metric: Metric
     whitened: Any  # the observed spectra
-    echo_time: Any
+    scanner: Any
 
     @classmethod
-    def of(cls, spectra: Spectra, echo_time: float) -> "Design":
+    def of(cls, spectra: Spectra, scanner: Floats) -> "Design":
         metric, grid = Metric.of(spectra.values), Grid.of(spectra.frequencies, spectra.order)
-        return cls(Order(spectra.order), grid, metric, metric.whiten(spectra.values), np.asarray(echo_time))
+        return cls(Order(spectra.order), grid, metric, metric.whiten(spectra.values), scanner)
 
 
-def power_laws(parameters: Array, frequencies: Array) -> tuple[Array, Array]:
-    """The spectra of the fluctuations (frequencies,) and of the noise (frequencies, regions, regions)."""
+def power_laws(parameters: Array, frequencies: Array, band: Array) -> tuple[Array, Array]:
+    """The spectra of the fluctuations (frequencies,) and of the noise (frequencies, regions, regions).
+
+    Each law sums to its amplitude over the fitted frequencies, `band`.
+    """
     amplitudes, exponents = jnp.exp(parameters[:4:2]), jnp.exp(parameters[1:4:2]) * jnp.array([1, 1 / 2])
-    neural, noise = jax.nn.softmax(-exponents[:, None] * jnp.log(frequencies))
+    totals = jax.nn.logsumexp(-exponents[:, None] * jnp.log(band), axis=1, keepdims=True)
+    neural, noise = jnp.exp(-exponents[:, None] * jnp.log(frequencies) - totals)
     return amplitudes[0] * neural, noise[:, None, None] * (amplitudes[1] + jnp.diag(jnp.exp(parameters[4:])))
 
 
@@ -78,20 +82,20 @@ class Predictor(NamedTuple):
         parts = (Axes(axes.offset[place], axes.directions[place, :size]) for place in places)
         return cls(Regions(len(index["A"])), *parts), variances[:size]
 
-    def unsmoothed(self, coordinates: Array, frequencies: Array, echo_time: Array) -> Array:
+    def unsmoothed(self, coordinates: Array, frequencies: Array, scanner: Array) -> Array:
         """G, which autodiff can differentiate once."""
         rates = neural_rates(self.connections(coordinates))
         network = Network.of(rates, frequencies)
-        haemodynamics = Haemodynamics(self.haemodynamics(coordinates), echo_time)
+        haemodynamics = Haemodynamics(self.haemodynamics(coordinates), scanner)
         change = rates - network.rates + 0j  # zero, but not its derivative
-        transfer = network.transfer(haemodynamics) + network.sum_over_changes(
+        transfer = network.transfer(network.gains(haemodynamics)) + network.sum_over_changes(
             jax.lax.stop_gradient(haemodynamics), lambda left, right: product(product(left, change), right)
         )
-        neural, noise = power_laws(self.power_laws(coordinates), frequencies)
+        neural, noise = power_laws(self.power_laws(coordinates), frequencies, frequencies)
         return neural[:, None, None] * product(transfer, adjoint(transfer)) + noise
 
-    def spectra(self, coordinates: Array, grid: Grid, echo_time: Array) -> Array:
-        return Autoregression.of(grid.covariances(self.unsmoothed(coordinates, grid.frequencies, echo_time)), grid).spectra
+    def spectra(self, coordinates: Array, grid: Grid, scanner: Array) -> Array:
+        return Autoregression.of(grid.covariances(self.unsmoothed(coordinates, grid.frequencies, scanner)), grid).spectra
 
     def linearise(self, coordinates: Array, design: Design) -> Linearisation:
         covariances, changes = self._covariances(coordinates, design)
@@ -111,26 +115,28 @@ class Predictor(NamedTuple):
 
     def _covariances(self, coordinates: Array, design: Design) -> tuple[Array, Array]:
         """G as covariances (lags both ways, regions, regions), and their derivatives along a last axis."""
-        grid, regions, connections = design.grid, self.regions, self.connections(coordinates)
+        grid, regions, connections = design.grid, int(self.regions), self.connections(coordinates)
         rates, slopes = jax.jvp(neural_rates, (connections,), (jnp.ones_like(connections),))
         network = Network.of(rates, grid.frequencies)
-        haemodynamics = Haemodynamics(self.haemodynamics(coordinates), design.echo_time)
+        haemodynamics = Haemodynamics(self.haemodynamics(coordinates), design.scanner)
 
         # A region's haemodynamics change only its own row of T, so three derivatives serve all regions.
-        def with_haemodynamics(shift: Array) -> tuple[Array, Array]:
-            return (network.transfer(haemodynamics._replace(parameters=haemodynamics.parameters + shift)),) * 2
+        def shifted(shift: Array) -> tuple[Any, Any]:
+            return (network.gains(haemodynamics._replace(parameters=haemodynamics.parameters + shift)),) * 2
 
-        by_haemodynamics, transfer = jax.jacfwd(with_haemodynamics, has_aux=True)(jnp.zeros(3))
+        # The barrier keeps XLA from repeating the gains' complex divisions for every element of T.
+        slopes_of_gains, gains = jax.lax.optimization_barrier(jax.jacfwd(shifted, has_aux=True)(jnp.zeros(3)))
+        transfer, by_haemodynamics = network.transfer(gains), jax.vmap(network.transfer, -1, 2)(slopes_of_gains)
         squared = product(transfer, adjoint(transfer))
 
         def with_laws(laws: Array) -> tuple[Array, tuple[Array, Array]]:
-            neural, noise = power_laws(laws, grid.frequencies)
+            neural, noise = power_laws(laws, grid.frequencies, grid.frequencies)
             covariances = grid.covariances(neural[:, None, None] * squared + noise)
             return covariances, (covariances, neural)
 
         by_laws, (covariances, neural) = jax.jacfwd(with_laws, has_aux=True)(self.power_laws(coordinates))
         closing = neural[:, None, None] * adjoint(transfer)  # dG = dT @ closing, plus its adjoint
-        rows = product(by_haemodynamics.mT.reshape(len(closing), -1, regions), closing)
+        rows = product(by_haemodynamics.reshape(len(closing), -1, regions), closing)
         rows = grid.covariances(rows).reshape(-1, regions, 3, regions, 1)
         half = jnp.sum(rows * self.haemodynamics.directions[:, :, None], axis=2)
 

@@ -13,14 +13,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from vbjax.dcm import equations
-from vbjax.dcm.spectral.matrices import inverse
+from vbjax.dcm.spectral.matrices import inverse, product
 
 SLOWEST_DECAY = 1 / 32  # Hz
 
 
 class Haemodynamics(NamedTuple):
     parameters: Array  # (regions, 3): epsilon, decay, transit
-    echo_time: Array
+    scanner: Array
 
     def response(self, points: Array) -> Array:
         """(points, regions): the Laplace transform of the BOLD response to a unit drive, linearised about rest."""
@@ -31,7 +31,7 @@ class Haemodynamics(NamedTuple):
         flow = rates[0, 0] / (s * (s - rates[0, 1]) - rates[0, 2])
         volume = rates[2, 2] * flow / (s - rates[2, 3])
         deoxyhaemoglobin = (rates[3, 2] * flow + rates[3, 3] * volume) / (s - rates[3, 4])
-        signal = jax.linearize(lambda v, q: equations.bold(v, q, epsilon, self.echo_time), rest, rest)[1]
+        signal = jax.linearize(lambda v, q: equations.bold(v, q, epsilon, self.scanner), rest, rest)[1]
         return equations.DRIVE_SCALE * (signal(one, rest) * volume + signal(rest, one) * deoxyhaemoglobin)
 
 
@@ -61,11 +61,13 @@ class Network(NamedTuple):
         modes = Modes(is_slow, jnp.where(is_slow, values, 1), right * is_slow[:, None], left)
         return cls(points, rates, inverse(points[:, None, None] * jnp.eye(len(rates)) - rates), modes)
 
-    def transfer(self, haemodynamics: Haemodynamics) -> Array:
+    def gains(self, haemodynamics: Haemodynamics) -> tuple[Array, Array]:
+        """What the haemodynamics make of the resolvent's rows, and of the slow modes'. T is linear in these."""
+        return haemodynamics.response(self.points), self._corrections(haemodynamics, self.modes.value)
+
+    def transfer(self, gains: tuple[Array, Array]) -> Array:
         """(frequencies, signal's region, fluctuation's region)."""
-        corrections = self._corrections(haemodynamics, self.modes.value) * self.modes.right
-        slow = jnp.sum(corrections[..., None] * self.modes.left[:, None], axis=1)
-        return haemodynamics.response(self.points)[..., None] * self.resolvent + slow
+        return gains[0][..., None] * self.resolvent + product((gains[1] * self.modes.right).mT, self.modes.left)
 
     def sum_over_changes(self, haemodynamics: Haemodynamics, apply: Callable[[Array, Array], Array]) -> Array:
         """The sum of `apply(left, right)` over pairs for which dT = sum of left @ dJ @ right."""

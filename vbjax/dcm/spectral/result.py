@@ -1,0 +1,58 @@
+"""A fitted spectral DCM."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vbjax.core.arrays import Floats
+from vbjax.dcm.result import DCMFit
+from vbjax.dcm.spectral.features import SPECTRA, Spectra
+from vbjax.dcm.spectral.metric import Metric
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SpectralFit(DCMFit):
+    """`prediction["spectra"]` and `observed("spectra")` are complex: (frequencies, regions, regions).
+
+    There is one noise precision, `noise["spectra"]`, which weighs the misfit between the two.
+    """
+
+    spectra: Spectra
+
+    @property
+    def frequencies(self) -> Floats:
+        """In Hz."""
+        return self.spectra.frequencies
+
+    @property
+    def fingerprint(self) -> str:
+        return self.spectra.fingerprint
+
+    def observed(self, source: str = SPECTRA) -> Any:
+        return self.spectra.values if source == SPECTRA else super().observed(source)
+
+    @cached_property
+    def residuals(self) -> dict[str, Any]:
+        return {name: self.observed(name) - predicted for name, predicted in self.prediction.items()}
+
+    @property
+    def precisions(self) -> Floats:
+        """The one precision, for each region."""
+        return np.full(len(self.regions), self.noise[SPECTRA].value if self.noise else np.nan)
+
+    @property
+    def misfit(self) -> Floats:
+        """At each frequency, the mean square of the whitened residuals, which the noise variance should match."""
+        whitened = Metric.of(self.spectra.values).whiten(self.residuals[SPECTRA])
+        return np.sum(whitened**2, axis=1) / len(self.regions) ** 2
+
+    @property
+    def log_likelihood(self) -> dict[str, Floats]:
+        """Of each frequency's spectra, at the posterior mean."""
+        if not self.prediction:
+            return {}
+        precision, log_weights = self.precisions[0], np.log(Metric.of(self.spectra.values).weights).sum(axis=(1, 2))
+        each = (np.log(precision / (2 * np.pi)) - precision * self.misfit) / 2
+        return {SPECTRA: len(self.regions) ** 2 * each + log_weights}
