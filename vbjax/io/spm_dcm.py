@@ -1,17 +1,13 @@
 """SPM's DCM structure: its model and data."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from vbjax.core.belief import Belief
 from vbjax.core.errors import UnsupportedModelError
-from vbjax.core.noise import Precision
 from vbjax.dcm.model import DCM, SPM_MODES
-from vbjax.dcm.priors import SPM_NOISE, parameter_prior
 from vbjax.dcm.recording import LONGEST_ECHO_TIME, Recording
 from vbjax.dcm.result import DCMFit
 from vbjax.io import spm_estimates
@@ -48,7 +44,7 @@ def read_dcm(path: FilePath, *, echo_time: float | None = None) -> StoredDCM:
 
 
 def read_structure(path: FilePath) -> tuple[str, Any]:
-    """"DCM" or "GCM", whichever the file holds, and its value."""
+    """ "DCM" or "GCM", whichever the file holds, and its value."""
     variables = read_variables(path, ["DCM", "GCM"])
     if not variables and len(loose := read_variables(path, LOOSE_VARIABLES)) == len(LOOSE_VARIABLES):
         with naming(path):
@@ -88,7 +84,9 @@ def _is_on(dcm: dict[str, Any], path: str) -> bool:
 
 
 def _functions(dcm: dict[str, Any]) -> set[str]:
-    named = [lookup(dcm, f"M.{name}{suffix}") for name in ("IS", "f", "g") for suffix in ("", ".function_handle.function")]
+    named = [
+        lookup(dcm, f"M.{name}{suffix}") for name in ("IS", "f", "g") for suffix in ("", ".function_handle.function")
+    ]
     return set(" ".join(texts(named)).split())
 
 
@@ -183,5 +181,3 @@ def _require_white_noise(components: Any, scans: int, regions: int) -> None:
             f"DCM.Y.Q is not one white noise component for each of {regions} regions of {scans} scans, "
             "and vbjax cannot fit other noise models."
         )
-
-

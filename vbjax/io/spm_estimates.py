@@ -135,5 +135,6 @@ def _noise(stored: Any, names: tuple[str, ...]) -> dict[str, Precision]:
         return {}
     # The file has no uncertainty for these.
     return {
-        name: Precision("log_normal", (-math.log(value), math.nan)) for name, value in zip(names, variances, strict=True)
+        name: Precision("log_normal", (-math.log(value), math.nan))
+        for name, value in zip(names, variances, strict=True)
     }

@@ -26,7 +26,8 @@ def _with_parameter_prior(dcm: dict[str, Any], model: DCM) -> DCM:
     if (precision := lookup(dcm, "options.precision")) is not None:
         variances["A"] = model.a * np.exp(-number(precision, "DCM.options.precision"))
     mean, covariance = (
-        lookup(dcm, f"M.{name}", lookup(dcm, f"options.{name}", own)) for name, own in (("pE", means), ("pC", variances))
+        lookup(dcm, f"M.{name}", lookup(dcm, f"options.{name}", own))
+        for name, own in (("pE", means), ("pC", variances))
     )
     prior = belief(mean, covariance, model, "DCM.M.pE", "DCM.M.pC")
     same = (

@@ -95,7 +95,9 @@ class Predictor(NamedTuple):
         return neural[:, None, None] * product(transfer, adjoint(transfer)) + noise
 
     def spectra(self, coordinates: Array, grid: Grid, scanner: Array) -> Array:
-        return Autoregression.of(grid.covariances(self.unsmoothed(coordinates, grid.frequencies, scanner)), grid).spectra
+        return Autoregression.of(
+            grid.covariances(self.unsmoothed(coordinates, grid.frequencies, scanner)), grid
+        ).spectra
 
     def linearise(self, coordinates: Array, design: Design) -> Linearisation:
         covariances, changes = self._covariances(coordinates, design)
