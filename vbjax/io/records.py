@@ -33,6 +33,7 @@ RECORD_TYPES = {
     "GFAFit": "gfa.result",
     "Groups": "gfa.groups",
     "Observation": "gfa.observation",
+    "Cohorts": "gfa.observation",
     "Priors": "gfa.observation",
     "MDLAG": "mdlag.model",
     "MDLAGFit": "mdlag.result",

@@ -116,7 +116,7 @@ def _model(dcm: dict[str, Any], convention: str) -> DCM:
         a |= np.eye(regions, dtype=bool)  # self-connections were always estimated
     c = matrix(lookup(dcm, "c", np.zeros(regions)), (regions, -1), "DCM.c")
     modes = number(lookup(dcm, "options.maxnodes", lookup(dcm, "options.nmax", SPM_MODES)), "DCM.options.maxnodes")
-    options = {
+    options: dict[str, Any] = {
         "priors": "spm",
         "modes": int(modes) if np.isfinite(modes) else None,
         "two_state": _is_on(dcm, "options.two_state"),
@@ -134,8 +134,9 @@ def _model(dcm: dict[str, Any], convention: str) -> DCM:
         d = along_last_axis(lookup(dcm, "d"), (regions,) * 3, "DCM.d")
     # With nothing to drive the network, SPM fits a stochastic model whatever the option says.
     stochastic = _is_on(dcm, "options.stochastic") or not c.any()
-    switches = (b, c) if has_inputs or not stochastic else (None, None)
-    return DCM.from_matrices(a, *switches, d, stochastic=stochastic, **options)
+    if stochastic and not has_inputs:
+        return DCM.from_matrices(a, None, None, d, stochastic=True, **options)
+    return DCM.from_matrices(a, b, c, d, stochastic=stochastic, **options)
 
 
 def _names(candidates: list[Any], count: int, kind: str) -> list[str]:

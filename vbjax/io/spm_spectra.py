@@ -9,7 +9,8 @@ from vbjax.core.arrays import frozen
 from vbjax.core.data import Data
 from vbjax.dcm.model import DCM, SPM_ORDER
 from vbjax.dcm.recording import Recording
-from vbjax.dcm.spectral.features import SPECTRA, Complexes, Spectra, observed_spectra
+from vbjax.dcm.spectral.autoregression import autoregressive_spectra
+from vbjax.dcm.spectral.features import SPECTRA, Complexes, Spectra
 from vbjax.io.matlab import lookup, matrix, number, numbers
 
 # Neuroblox's comparison with SPM saves these as variables of their own, with no DCM structure.
@@ -43,13 +44,13 @@ def with_stored_estimator(dcm: dict[str, Any], model: DCM, data: Recording) -> D
     """SPM shrinks the autoregression of the series. A file whose spectra are those of least squares keeps to that."""
     if lookup(dcm, "Y.csd") is None:
         return model
-    unshrunk = observed_spectra(data, model.order, model.frequencies, shrinkage=False)
+    unshrunk = autoregressive_spectra(data, model.frequencies, model.order, shrinkage=False)
     return model.replace(shrinkage=not _agree(cross_spectra(dcm, "Y.csd", data), unshrunk.values))
 
 
 def stored_spectra(dcm: dict[str, Any], model: DCM, data: Recording) -> Spectra:
     """Those that the file's estimates were fitted to, which an older release may have computed otherwise."""
-    ours = observed_spectra(data, model.order, model.frequencies, model.shrinkage)
+    ours = autoregressive_spectra(data, model.frequencies, model.order, model.shrinkage)
     if lookup(dcm, "Y.csd") is None or _agree(values := cross_spectra(dcm, "Y.csd", data), ours.values):
         return ours
     frequencies = matrix(lookup(dcm, "Y.Hz"), (len(values),), "DCM.Y.Hz")

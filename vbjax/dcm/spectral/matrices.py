@@ -10,7 +10,7 @@ def adjoint(matrices: Array) -> Array:
 
 def product(left: Array, right: Array) -> Array:
     """`left @ right` as one real product, which XLA runs several times as fast as a complex one."""
-    top, bottom = jnp.split(as_real(left) @ jnp.concatenate([right.real, right.imag], axis=-2), 2, axis=-2)
+    top, bottom = jnp.split(as_real(left) @ stacked(right), 2, axis=-2)
     return lax.complex(top, bottom)
 
 
@@ -18,6 +18,42 @@ def as_real(matrices: Array) -> Array:
     """The real matrix that acts on [real part; imaginary part] as the complex one does."""
     real, imaginary = matrices.real, matrices.imag
     return jnp.block([[real, -imaginary], [imaginary, real]])
+
+
+def stacked(matrices: Array) -> Array:
+    """The real part above the imaginary part."""
+    return jnp.concatenate([matrices.real, matrices.imag], axis=-2)
+
+
+def plus_adjoint(halves: Array) -> Array:
+    """The transpose of X + X', for X as (frequencies, real and imaginary, regions, regions, directions)."""
+    return halves.swapaxes(2, 3) + halves * jnp.array([1.0, -1.0])[:, None, None, None]
+
+
+def times(matrices: Array, others: Array) -> Array:
+    """`as_real` matrices times others that are laid out as for `plus_adjoint`."""
+    return (matrices @ others.reshape(*matrices.shape[:2], -1)).reshape(others.shape)
+
+
+def inner_products(jacobian: Array, errors: Array) -> tuple[Array, Array]:
+    """J'J and J'e, with the directions along J's last axis."""
+    # The barrier keeps this transpose out of the product, which is then twice as fast.
+    rows = lax.optimization_barrier(jacobian.reshape(-1, jacobian.shape[-1]).T)
+    return rows @ rows.T, rows @ errors.ravel()
+
+
+def whitener(matrices: Array) -> Array:
+    """The lower triangular W for which W @ matrices @ W' is the identity, by Gaussian elimination."""
+    size = matrices.shape[-1]
+
+    def eliminate(both: Array, index: Array) -> tuple[Array, Array]:
+        pivot = both[..., index, index, None].real
+        factors = jnp.where(jnp.arange(size) > index, both[..., index], 0) / pivot
+        return both - factors[..., None] * both[..., index, None, :], pivot
+
+    identity = jnp.broadcast_to(jnp.eye(size), matrices.shape)
+    both, pivots = lax.scan(eliminate, jnp.concatenate([matrices, identity], axis=-1), jnp.arange(size))
+    return both[..., size:] * lax.rsqrt(jnp.moveaxis(pivots, 0, -2))
 
 
 def inverse(matrices: Array) -> Array:

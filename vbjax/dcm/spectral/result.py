@@ -8,15 +8,17 @@ import numpy as np
 
 from vbjax.core.arrays import Floats
 from vbjax.dcm.result import DCMFit
+from vbjax.dcm.spectral import whittle
 from vbjax.dcm.spectral.features import SPECTRA, Spectra
-from vbjax.dcm.spectral.metric import Metric
+from vbjax.dcm.spectral.misfit import Metric
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SpectralFit(DCMFit):
     """`prediction["spectra"]` and `observed("spectra")` are complex: (frequencies, regions, regions).
 
-    There is one noise precision, `noise["spectra"]`, which weighs the misfit between the two.
+    Under SPM's priors there is one noise precision, `noise["spectra"]`. Under the default priors there is none; the fit
+    is to the periodogram in `spectra.values`, and `observed` gives that smoothed.
     """
 
     spectra: Spectra
@@ -31,7 +33,7 @@ class SpectralFit(DCMFit):
         return self.spectra.fingerprint
 
     def observed(self, source: str = SPECTRA) -> Any:
-        return self.spectra.values if source == SPECTRA else super().observed(source)
+        return self.spectra.smoothed if source == SPECTRA else super().observed(source)
 
     @cached_property
     def residuals(self) -> dict[str, Any]:
@@ -43,16 +45,27 @@ class SpectralFit(DCMFit):
         return np.full(len(self.regions), self.noise[SPECTRA].value if self.noise else np.nan)
 
     @property
-    def misfit(self) -> Floats:
-        """At each frequency, the mean square of the whitened residuals, which the noise variance should match."""
-        whitened = Metric.of(self.spectra.values).whiten(self.residuals[SPECTRA])
-        return np.sum(whitened**2, axis=1) / len(self.regions) ** 2
+    def noise_shares(self) -> dict[str, float]:
+        if not (self.noise and self.prediction):
+            return {}
+        return {SPECTRA: float(1 / (self.precisions[0] * self._squared_errors().mean()))}
 
     @property
     def log_likelihood(self) -> dict[str, Floats]:
         """Of each frequency's spectra, at the posterior mean."""
         if not self.prediction:
             return {}
+        if self.spectra.counts is not None:
+            return {SPECTRA: whittle.log_likelihood(self.spectra, self.prediction[SPECTRA])}
         precision, log_weights = self.precisions[0], np.log(Metric.of(self.spectra.values).weights).sum(axis=(1, 2))
-        each = (np.log(precision / (2 * np.pi)) - precision * self.misfit) / 2
+        each = (np.log(precision / (2 * np.pi)) - precision * self._squared_errors()) / 2
         return {SPECTRA: len(self.regions) ** 2 * each + log_weights}
+
+    def _squared_errors(self) -> Floats:
+        """The mean square of the whitened residuals at each frequency."""
+        whitened = Metric.of(self.spectra.values).whiten(self.residuals[SPECTRA])
+        return np.sum(whitened**2, axis=1) / len(self.regions) ** 2
+
+    def __repr__(self) -> str:
+        note = " The series are low-pass filtered, so each frequency was given its own gain."
+        return super().__repr__() + note * self.spectra.is_filtered

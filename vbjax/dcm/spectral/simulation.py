@@ -12,18 +12,19 @@ from vbjax.core.belief import Belief
 from vbjax.dcm.model import DCM
 from vbjax.dcm.recording import Recording
 from vbjax.dcm.spectral.features import frequency_grid
-from vbjax.dcm.spectral.predictor import Predictor, neural_rates, power_laws
-from vbjax.dcm.spectral.smoothing import Grid
+from vbjax.dcm.spectral.predictor import Band, Predictor, neural_rates
+from vbjax.dcm.spectral.smoothing import Autoregression, Grid
 from vbjax.dcm.spectral.tasks import spectral_prior
 from vbjax.dcm.spectral.transfer import Haemodynamics
 from vbjax.inference.compilation import compiled
 
 
 def predict(model: DCM, parameters: Mapping[str, Any], recording: Recording) -> Any:
-    """The spectra that a fit would predict with these parameters. Absent ones take their prior mean."""
-    grid = Grid.of(frequency_grid(recording, model.frequencies), model.order)
-    arguments = *_held_at(model, parameters), grid, recording.scanner
-    return np.array(compiled(Predictor.spectra, (), *arguments)(*arguments))
+    """The spectra at 32 evenly spaced frequencies: as SPM predicts them under its priors, or else the network's own."""
+    frequencies = frequency_grid(recording, model.frequencies)
+    smoothing = Grid.of(frequencies, model.order) if model.priors == "spm" else None
+    arguments = *_held_at(model, parameters), Band(frequencies, frequencies, recording.scanner), smoothing
+    return np.array(compiled(_spectra, (), *arguments)(*arguments))
 
 
 def signal_and_noise(
@@ -33,9 +34,9 @@ def signal_and_noise(
 
     The series come from the linear system itself, without the steps that SPM adds to its prediction.
     """
-    length, band = 2 * recording.steps, frequency_grid(recording, model.frequencies)  # so that the ends do not join up
+    length, grid = 2 * recording.steps, frequency_grid(recording, model.frequencies)  # so that the ends do not join up
     frequencies = np.fft.rfftfreq(length, recording.tr)
-    arguments = *_held_at(model, parameters), frequencies, band, recording.scanner
+    arguments = *_held_at(model, parameters), frequencies, Band(np.maximum(frequencies, grid[0]), grid, recording.scanner)
     rates, response, neural, noise = map(np.array, compiled(_parts, (), *arguments)(*arguments))
     if (growth := np.linalg.eigvals(rates).real.max()) >= 0:
         raise ValueError(f"The network is unstable, so it has no spectra: one of its modes grows at {growth:.3g} Hz.")
@@ -54,7 +55,11 @@ def _held_at(model: DCM, parameters: Mapping[str, Any]) -> tuple[Predictor, Floa
     return predictor, np.zeros_like(variances)
 
 
-def _parts(predictor: Predictor, origin: Array, frequencies: Array, band: Array, scanner: Array) -> tuple[Array, ...]:
-    response = Haemodynamics(predictor.haemodynamics(origin), scanner).response(2j * jnp.pi * frequencies)
-    laws = power_laws(predictor.power_laws(origin), jnp.maximum(frequencies, band[0]), band)
-    return neural_rates(predictor.connections(origin)), response, *laws
+def _spectra(predictor: Predictor, origin: Array, band: Band, smoothing: Grid | None) -> Array:
+    spectra = predictor.spectra(origin, band)
+    return spectra if smoothing is None else Autoregression.of(spectra, smoothing).spectra
+
+
+def _parts(predictor: Predictor, origin: Array, frequencies: Array, band: Band) -> tuple[Array, ...]:
+    response = Haemodynamics(predictor.haemodynamics(origin), band.scanner).response(2j * jnp.pi * frequencies)
+    return neural_rates(predictor.connections(origin)), response, *band.power_laws(predictor.power_laws(origin))

@@ -16,8 +16,8 @@ from vbjax.inference.curvature import invert
 
 
 class Grid(NamedTuple):
-    frequencies: Any
-    to_lags: Any  # (2 lags - 1, 2 frequencies): covariances from [real; imaginary] spectra, negative lags first
+    gain: Any  # twice the time between lags
+    to_lags: Any  # (2 lags - 1, frequencies, 2): covariances from real and imaginary parts, negative lags first
     phases: Any  # (frequencies, lags)
 
     @classmethod
@@ -29,38 +29,34 @@ class Grid(NamedTuple):
         weights = 2 * np.exp(2j * np.pi * np.outer(np.arange(1 - lags, lags), bins) / length) + (bins == 1)
         weights *= bins[-1] * spacing / length
         phases = np.exp(-1j * np.pi * np.outer(frequencies / frequencies[-1], np.arange(lags)))
-        return cls(frequencies, np.hstack([weights.real, -weights.imag]), phases)
-
-    def covariances(self, spectra: Array) -> Array:
-        """With lags in place of the leading axis of frequencies."""
-        return jnp.tensordot(self.to_lags, jnp.concatenate([spectra.real, spectra.imag]), 1)
+        return cls(np.asarray(1 / frequencies[-1]), np.stack([weights.real, -weights.imag], axis=-1), phases)
 
 
 class Autoregression(NamedTuple):
     polynomial: Array  # (lags, regions, regions): the identity, then minus each coefficient matrix
     solver: Array  # the inverse covariance of the past
-    transfer: Array  # (frequencies, regions, regions), scaled so that spectra = transfer @ innovations @ transfer'
-    half_spectra: Array  # spectra = transfer @ half_spectra
-    gain: Array
+    transfer: Array  # (frequencies, regions, regions)
+    spectra: Array  # the same shape
 
     @classmethod
-    def of(cls, covariances: Array, grid: Grid) -> "Autoregression":
+    def of(cls, spectra: Array, grid: Grid) -> "Autoregression":
+        covariances = jnp.tensordot(grid.to_lags, jnp.stack([spectra.real, spectra.imag], axis=1), 2)
         lags, regions = grid.phases.shape[1], covariances.shape[1]
         joint = _toeplitz(covariances, np.subtract.outer(np.arange(lags), np.arange(lags)) + lags - 1)
         solver = invert(joint[regions:, regions:])[0]
         polynomial = jnp.concatenate([jnp.eye(regions), -solver @ joint[regions:, :regions]])
         innovations = joint[:regions] @ polynomial
         polynomial = polynomial.reshape(lags, regions, regions)
-        transfer, gain = inverse(jnp.tensordot(grid.phases, polynomial, 1)), 1 / grid.frequencies[-1]
-        return cls(polynomial, solver, transfer, gain * product(innovations + 0j, adjoint(transfer)), gain)
+        transfer = inverse(jnp.tensordot(grid.phases, polynomial, 1))
+        return cls(polynomial, solver, transfer, product(transfer, product(grid.gain * innovations + 0j, adjoint(transfer))))
 
-    @property
-    def spectra(self) -> Array:
-        return product(self.transfer, self.half_spectra)
+    def changes(self, halves: Array, grid: Grid) -> Array:
+        """From `Expansion.halves`, the changes in the innovations' covariance and then in each coefficient matrix.
 
-    def changes(self, covariances: Array) -> Array:
-        """From changes in the covariances (lags both ways, regions, regions, directions), those in the innovations'
-        covariance and then in each coefficient matrix, as (lags x column, row x directions)."""
+        They come as (lags x column, row x directions).
+        """
+        covariances = jnp.tensordot(grid.to_lags, halves, 2)
+        covariances += covariances[::-1].swapaxes(1, 2)
         lags, regions, _ = self.polynomial.shape
         padded = jnp.pad(self.polynomial.mT, [(lags - 1, lags - 1), (0, 0), (0, 0)])
         convolution = _toeplitz(padded, np.add.outer(np.arange(lags), np.arange(2 * lags - 1)))
@@ -71,9 +67,11 @@ class Autoregression(NamedTuple):
         return (solve @ misfit).reshape(lags, regions, regions, -1).swapaxes(1, 2).reshape(lags * regions, -1)
 
     def responses(self, grid: Grid) -> Array:
-        """(frequencies, lags, regions, regions): with D from `changes`, the spectra move by X + X', where
-        X = transfer @ sum over lags of D @ response."""
-        of_innovations = self.gain * adjoint(self.transfer)[:, None] / 2
+        """(frequencies, lags, regions, regions).
+
+        With D from `changes`, the spectra move by X + X', where X = transfer @ sum over lags of D @ response.
+        """
+        of_innovations = grid.gain * adjoint(self.transfer)[:, None] / 2
         return jnp.concatenate([of_innovations, grid.phases[:, 1:, None, None] * self.spectra[:, None]], axis=1)
 
 

@@ -80,7 +80,10 @@ class Network(NamedTuple):
         def add_if_slow(total: Array, mode: Modes) -> tuple[Array, None]:
             return lax.cond(mode.is_slow, add, lambda total, _: total, total, mode), None
 
-        return lax.scan(add_if_slow, total, self.modes)[0]
+        def add_all(total: Array) -> Array:
+            return lax.scan(add_if_slow, total, self.modes)[0]
+
+        return lax.cond(self.modes.is_slow.any(), add_all, lambda total: total, total)
 
     def _corrections(self, haemodynamics: Haemodynamics, values: Array) -> Array:
         """(frequencies, modes, regions): the change in each mode's part of T when its pole is moved."""
