@@ -55,7 +55,10 @@ def evidence_table(source: Any, drop_failed: bool = False) -> tuple[pd.DataFrame
         kept = [subject for subject, gap in zip(source.subjects, gaps.any(axis=1), strict=True) if not gap]
         for subject in kept:
             require_comparable({model: source[subject, model] for model in source.models}, f" of {subject!r}")
-        warn_if_unconverged({(subject, model): source[subject, model] for subject in kept for model in source.models})
+        headlines = source.headlines  # the fits of a checkpoint would not all fit in memory
+        warn_if_unconverged(
+            {(subject, model): headlines[subject, model] for subject in kept for model in source.models}
+        )
     return table[~gaps.any(axis=1)], dropped
 
 

@@ -6,6 +6,7 @@ The names of the record types and of their fields are the saved format: renaming
 import dataclasses
 import json
 import math
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -40,6 +41,7 @@ RECORD_TYPES = {
     "Processes": "mdlag.kernels",
 }
 ARRAY_TYPES = {"f": np.float64, "i": np.int64, "b": np.bool_}
+MOST_AXES = 32
 
 
 def _record_type(name: str) -> Any:
@@ -88,9 +90,27 @@ def encode(result: Result | Study) -> tuple[str, Floats]:
     return json.dumps(records, separators=(",", ":")), np.concatenate(arrays, dtype=float)
 
 
+def _plain_key(key: Any) -> Any:
+    if isinstance(key, dict):  # records that refer to each other could take for ever to hash
+        raise ValueError("a key is not a name or a number")
+    return tuple(map(_plain_key, key)) if isinstance(key, list) else key
+
+
 def decode(text: str, numbers: Floats) -> Any:
     """Each record refers only to earlier ones, and the last is the result."""
     built: list[Any] = []
+    unread = len(numbers)
+
+    @cache
+    def array(first: int, shape: tuple[int, ...], kind: str) -> Any:
+        """Each is made once, and together they cannot outgrow the numbers, whatever a crafted file asks for."""
+        nonlocal unread
+        if not all(type(size) is int and size >= 0 for size in (first, *shape)) or len(shape) > MOST_AXES:
+            raise ValueError("an array has no valid place and shape")
+        if (unread := unread - math.prod(shape)) < 0:
+            raise ValueError("its arrays hold more numbers than it has")
+        values = numbers[first : first + math.prod(shape)].reshape(shape)
+        return frozen(values[0] + 1j * values[1] if kind == "c" else values.astype(ARRAY_TYPES[kind], copy=False))
 
     def build(value: Any) -> Any:
         match value:
@@ -99,14 +119,11 @@ def decode(text: str, numbers: Floats) -> Any:
             case {"status": name}:
                 return Status(name)
             case {"dict": items}:
-                return {build(key): build(member) for key, member in items}
+                return {_plain_key(key): build(member) for key, member in items}
             case {"array": [first, shape, kind]}:
-                return frozen(
-                    numbers[first : first + math.prod(shape)].astype(ARRAY_TYPES[kind], copy=False).reshape(shape)
-                )
+                return array(first, tuple(shape), kind)
             case {"complex": [first, shape]}:
-                real, imaginary = numbers[first : first + math.prod(shape)].reshape(shape)
-                return frozen(real + 1j * imaginary)
+                return array(first, tuple(shape), "c")
             case {"record": index}:
                 return built[index]
         return value
