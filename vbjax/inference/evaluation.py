@@ -9,9 +9,8 @@ from jax import Array, lax
 
 from vbjax.inference import precisions
 from vbjax.inference.curvature import Curvature, Inverse
-from vbjax.inference.problem import Block, Problem, Terms
+from vbjax.inference.problem import CONFOUND_PRECISION, Block, Problem, Terms
 
-CONFOUND_PRECISION = 1e-8  # SPM's prior on confound weights, which counts in F
 PRECISION_STEPS = 8
 PRECISION_TOLERANCE = 0.01
 
