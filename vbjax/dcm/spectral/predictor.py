@@ -14,9 +14,9 @@ from jax import Array, lax
 from vbjax.core.arrays import Floats
 from vbjax.core.belief import Belief
 from vbjax.dcm import equations
-from vbjax.dcm.predictor import VECTOR_WIDTH, Regions
+from vbjax.dcm.network import VECTOR_WIDTH, Size, positions
 from vbjax.dcm.spectral.matrices import adjoint, as_real, product, stacked, times
-from vbjax.dcm.spectral.transfer import Haemodynamics, Network
+from vbjax.dcm.spectral.transfer import Haemodynamics, Resolvent
 from vbjax.inference.problem import Axes, Linearisation, Prediction, search_space
 
 POWER_LAWS = ("fluctuations", "shared_noise", "regional_noise")
@@ -45,7 +45,7 @@ class Expansion(NamedTuple):
     """G at one point, and what its derivatives are made of. Directions in the search space are along a last axis."""
 
     spectra: Array
-    network: Network
+    resolvent: Resolvent
     haemodynamics: Haemodynamics
     closing: Array  # g T', so that a change in T moves G by dT @ closing and its adjoint
     by_haemodynamics: Array  # (frequencies, regions, 3, regions): each row of T, by its own region's parameters
@@ -67,7 +67,7 @@ class Expansion(NamedTuple):
 
         rows = split(self.by_haemodynamics, closing)[..., None]
         return (
-            self.network.sum_over_changes(self.haemodynamics, by_rates)
+            self.resolvent.sum_over_changes(self.haemodynamics, by_rates)
             + sum(rows[:, :, :, kind] * of_haemodynamics[:, kind, None] for kind in range(3))
             + split(self.by_laws, turn).mT @ (of_laws / 2)
         )
@@ -85,7 +85,7 @@ class Likelihood(Protocol):
 
 
 class Predictor(NamedTuple):
-    regions: Regions
+    size: Size
     connections: Axes  # -> (regions, regions)
     haemodynamics: Axes  # -> (regions, 3): epsilon, decay, transit
     power_laws: Axes  # -> (4 + regions,)
@@ -96,14 +96,14 @@ class Predictor(NamedTuple):
         axes, variances = search_space(prior, multiple=VECTOR_WIDTH)
         # The cost grows with the square of this size, so it is padded no further than to fill a register.
         size = -(-max(int(np.count_nonzero(variances)), 1) // VECTOR_WIDTH) * VECTOR_WIDTH
-        index = prior.layout.split(np.arange(len(prior.vector)))
+        index = positions(prior.layout)
         places = (
             index["A"],
             np.column_stack(np.broadcast_arrays(index["epsilon"], index["decay"], index["transit"])),
             np.concatenate([index[name] for name in POWER_LAWS]),
         )
         parts = (Axes(axes.offset[place], axes.directions[place, :size]) for place in places)
-        return cls(Regions(len(index["A"])), *parts), variances[:size]
+        return cls(Size(len(index["A"]), 1), *parts), variances[:size]
 
     def predict(self, coordinates: Array, design: Likelihood) -> Prediction:
         return design.predict(self.spectra(coordinates, design.band))
@@ -117,10 +117,10 @@ class Predictor(NamedTuple):
     def spectra(self, coordinates: Array, band: Band) -> Array:
         """G, which autodiff can differentiate once."""
         rates = neural_rates(self.connections(coordinates))
-        network = Network.of(rates, band.frequencies)
+        resolvent = Resolvent.of(rates, band.frequencies)
         haemodynamics = Haemodynamics(self.haemodynamics(coordinates), band.scanner)
-        change = rates - network.rates + 0j  # zero, but not its derivative
-        transfer = network.transfer(network.gains(haemodynamics)) + network.sum_over_changes(
+        change = rates - resolvent.rates + 0j  # zero, but not its derivative
+        transfer = resolvent.transfer(resolvent.gains(haemodynamics)) + resolvent.sum_over_changes(
             lax.stop_gradient(haemodynamics), lambda left, right: product(product(left, change), right)
         )
         neural, noise = band.power_laws(self.power_laws(coordinates))
@@ -129,15 +129,15 @@ class Predictor(NamedTuple):
     def expand(self, coordinates: Array, band: Band) -> Expansion:
         connections = self.connections(coordinates)
         rates, slopes = jax.jvp(neural_rates, (connections,), (jnp.ones_like(connections),))
-        network = Network.of(rates, band.frequencies)
+        resolvent = Resolvent.of(rates, band.frequencies)
         haemodynamics = Haemodynamics(self.haemodynamics(coordinates), band.scanner)
 
         # A region's haemodynamics change only its own row of T, so three derivatives serve all regions.
         def shifted(shift: Array) -> tuple[Any, Any]:
-            return (network.gains(haemodynamics._replace(parameters=haemodynamics.parameters + shift)),) * 2
+            return (resolvent.gains(haemodynamics._replace(parameters=haemodynamics.parameters + shift)),) * 2
 
         slopes_of_gains, gains = jax.jacfwd(shifted, has_aux=True)(jnp.zeros(3))
-        transfer, by_haemodynamics = network.transfer(gains), jax.vmap(network.transfer, -1, 2)(slopes_of_gains)
+        transfer, by_haemodynamics = resolvent.transfer(gains), jax.vmap(resolvent.transfer, -1, 2)(slopes_of_gains)
         squared = product(transfer, adjoint(transfer))
 
         def with_laws(laws: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -149,4 +149,4 @@ class Predictor(NamedTuple):
         of_rates = slopes[..., None] * self.connections.directions
         directions = of_rates, self.haemodynamics.directions, self.power_laws.directions
         closing = neural[:, None, None] * adjoint(transfer)
-        return Expansion(spectra, network, haemodynamics, closing, by_haemodynamics, by_laws.mT, directions)
+        return Expansion(spectra, resolvent, haemodynamics, closing, by_haemodynamics, by_laws.mT, directions)

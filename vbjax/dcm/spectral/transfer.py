@@ -27,7 +27,7 @@ class Haemodynamics(NamedTuple):
         epsilon, decay, transit = self.parameters.T
         s, rest, one = points[:, None], jnp.zeros_like(decay), jnp.ones_like(decay)
         # [rate of s, f, v, q][on z, s, f, v, q]
-        rates = equations.haemodynamic_rates(jnp.eye(5)[..., None], decay, transit)
+        rates = equations.haemodynamic_matrix(decay, transit)
         flow = rates[0, 0] / (s * (s - rates[0, 1]) - rates[0, 2])
         volume = rates[2, 2] * flow / (s - rates[2, 3])
         deoxyhaemoglobin = (rates[3, 2] * flow + rates[3, 3] * volume) / (s - rates[3, 4])
@@ -44,16 +44,16 @@ class Modes(NamedTuple):
     left: Array  # (modes, regions), with left @ right = 1 for each
 
 
-class Network(NamedTuple):
+class Resolvent(NamedTuple):
     """What T needs of J, held constant under differentiation: `sum_over_changes` gives the derivative."""
 
     points: Array
     rates: Array
-    resolvent: Array
+    matrices: Array  # (s - J)^-1
     modes: Modes
 
     @classmethod
-    def of(cls, rates: Array, frequencies: Array) -> "Network":
+    def of(cls, rates: Array, frequencies: Array) -> "Resolvent":
         rates, points = lax.stop_gradient(rates), 2j * jnp.pi * frequencies
         values, left, right = lax.linalg.eig(rates, compute_left_eigenvectors=True, compute_right_eigenvectors=True)
         is_slow, left, right = values.real > -SLOWEST_DECAY, left.conj().T, right.T
@@ -67,11 +67,11 @@ class Network(NamedTuple):
 
     def transfer(self, gains: tuple[Array, Array]) -> Array:
         """(frequencies, signal's region, fluctuation's region)."""
-        return gains[0][..., None] * self.resolvent + product((gains[1] * self.modes.right).mT, self.modes.left)
+        return gains[0][..., None] * self.matrices + product((gains[1] * self.modes.right).mT, self.modes.left)
 
     def sum_over_changes(self, haemodynamics: Haemodynamics, apply: Callable[[Array, Array], Array]) -> Array:
         """The sum of `apply(left, right)` over pairs for which dT = sum of left @ dJ @ right."""
-        total = apply(haemodynamics.response(self.points)[..., None] * self.resolvent, self.resolvent)
+        total = apply(haemodynamics.response(self.points)[..., None] * self.matrices, self.matrices)
 
         def add(total: Array, mode: Modes) -> Array:
             pairs = self._changes_of(mode, haemodynamics)
@@ -106,4 +106,4 @@ class Network(NamedTuple):
         along, across = ((slopes[..., 0] + sign * slopes[..., 1]) / 2 for sign in (-1j, 1j))
         lefts = size * reduced + along * projector, size * projector, across * jnp.outer(mode.right, mode.left.conj())
         rights = jnp.stack([projector, reduced, jnp.outer(mode.right.conj(), mode.left)])
-        return jnp.stack(lefts), jnp.broadcast_to(rights[:, None], (3, *self.resolvent.shape))
+        return jnp.stack(lefts), jnp.broadcast_to(rights[:, None], (3, *self.matrices.shape))
