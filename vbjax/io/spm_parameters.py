@@ -72,3 +72,24 @@ def matlab_order(layout: Layout, sizes: Mapping[str, int] | None = None) -> Inte
             order[name] = np.where(places < size, first + places, -1)
         first += size
     return layout.join(order).astype(int)
+
+
+def as_structure(values: Mapping[str, Any], inputs: int, spectral: bool) -> dict[str, Floats]:
+    """The fields in SPM's order and shapes, with B and C for this many inputs. Spectral models have no B."""
+    regions = len(values["A"])
+    full = {
+        "A": values["A"],
+        "B": np.zeros((regions, regions, 0)) if spectral else pad(values["B"], (regions, regions, inputs)),
+        "C": pad(values["C"], (regions, inputs)),
+        "D": values.get("D", np.zeros((regions, regions, 0))),
+    }
+    full |= {name: values[name].reshape(-1, 1) for name in FIELDS if name in values and name not in full}
+    return {FIELDS[name]: (own.T if name == "regional_noise" else own).astype(float) for name, own in full.items()}
+
+
+def as_covariance(belief: Belief, structure: Mapping[str, Floats]) -> Floats:
+    """In the order of the elements of `structure`, which `as_structure` made."""
+    sizes = {name: structure[field].size for name, field in FIELDS.items() if field in structure}
+    places, covariance = matlab_order(belief.layout, sizes)[belief.free], np.zeros((sum(sizes.values()),) * 2)
+    covariance[np.ix_(places, places)] = belief.covariance
+    return covariance

@@ -42,20 +42,16 @@ def spectral_options(dcm: dict[str, Any]) -> dict[str, Any]:
 
 def with_stored_estimator(dcm: dict[str, Any], model: DCM, data: Recording) -> DCM:
     """SPM shrinks the autoregression of the series. A file whose spectra are those of least squares keeps to that."""
-    if lookup(dcm, "Y.csd") is None:
-        return model
-    unshrunk = autoregressive_spectra(data, model.frequencies, model.order, shrinkage=False)
-    return model.replace(shrinkage=not _agree(cross_spectra(dcm, "Y.csd", data), unshrunk.values))
+    return model.replace(shrinkage=not _reproduced(dcm, model, data, shrinkage=False))
 
 
 def stored_spectra(dcm: dict[str, Any], model: DCM, data: Recording) -> Spectra:
-    """Those that the file's estimates were fitted to, which an older release may have computed otherwise."""
-    ours = autoregressive_spectra(data, model.frequencies, model.order, model.shrinkage)
-    if lookup(dcm, "Y.csd") is None or _agree(values := cross_spectra(dcm, "Y.csd", data), ours.values):
-        return ours
-    frequencies = matrix(lookup(dcm, "Y.Hz"), (len(values),), "DCM.Y.Hz")
-    fingerprint = Data({SPECTRA: np.abs(values)}).fingerprint
-    return replace(ours, frequencies=frozen(frequencies), values=values, fingerprint=fingerprint)
+    """Those that the file's estimates were fitted to, which another program or release may have computed otherwise."""
+    if lookup(dcm, "Y.csd") is None or _reproduced(dcm, model, data, model.shrinkage):
+        return autoregressive_spectra(data, model.frequencies, model.order, model.shrinkage)
+    values = cross_spectra(dcm, "Y.csd", data)
+    frequencies = frozen(matrix(lookup(dcm, "Y.Hz"), (len(values),), "DCM.Y.Hz"))
+    return Spectra(frequencies, values, data.scale, Data({SPECTRA: np.abs(values)}).fingerprint)
 
 
 def cross_spectra(dcm: dict[str, Any], path: str, data: Recording) -> Complexes:
@@ -63,5 +59,12 @@ def cross_spectra(dcm: dict[str, Any], path: str, data: Recording) -> Complexes:
     return frozen(matrix(values.real, shape, f"DCM.{path}") + 1j * matrix(values.imag, shape, f"DCM.{path}"))
 
 
-def _agree(stored: Complexes, computed: Complexes) -> bool:
-    return stored.shape == computed.shape and bool(np.abs(stored - computed).max() < ROUNDING * np.abs(stored).max())
+def _reproduced(dcm: dict[str, Any], model: DCM, data: Recording, shrinkage: bool) -> bool:
+    if lookup(dcm, "Y.csd") is None:
+        return False
+    stored = cross_spectra(dcm, "Y.csd", data)
+    try:
+        ours = autoregressive_spectra(data, model.frequencies, model.order, shrinkage).values
+    except ValueError:  # the estimates can still be read, and a new fit will say what is wrong
+        return False
+    return stored.shape == ours.shape and bool(np.abs(stored - ours).max() < ROUNDING * np.abs(stored).max())

@@ -19,7 +19,7 @@ NETWORKS = {
     "two slow modes that oscillate": [[-3, 0.4, 0], [-0.4, -3, 0.05], [0.1, 0, 0]],
 }
 OTHERS = {
-    "transit": np.array([0.1, -0.2, 0]),
+    "transit": np.array([0.1, -0.2, 0.05]),
     "decay": 0.1,
     "epsilon": -0.2,
     "fluctuations": np.array([0.3, -0.2]),
