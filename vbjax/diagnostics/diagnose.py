@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from vbjax.core.fit import Fit
+from vbjax.core.fit import Fit, Result
 from vbjax.core.study import Study
 from vbjax.dcm.checks import check
 from vbjax.dcm.result import DCMFit
@@ -18,6 +18,8 @@ def diagnose(result: Fit | Study) -> Any:
         return _table(result)
     if isinstance(result, DCMFit):
         return check(result)
+    if isinstance(result, Result) and not isinstance(result, Fit):
+        raise TypeError("diagnose has no checks for GFA or mDLAG; see fit.summary() and fit.score().")
     if not isinstance(result, Fit):
         hint = " For an SPM file pass its .fit, which is None if the file is not estimated."
         raise TypeError(f"diagnose needs a fit or a study; got {type(result).__name__}.{hint}")

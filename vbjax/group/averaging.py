@@ -14,7 +14,7 @@ from vbjax.core.fit import Fit
 from vbjax.core.noise import Precision
 from vbjax.core.study import Study, subject_and_visit
 from vbjax.group.comparison import Comparison
-from vbjax.group.estimates import Estimate, by_subject, require_usable, shared_elements
+from vbjax.group.estimates import Estimate, by_subject, require_one_meaning, require_usable, shared_elements
 from vbjax.group.evidences import evidence_table, people_of, some
 from vbjax.group.gaussians import Likelihood, mixture
 from vbjax.group.nesting import aligned
@@ -103,6 +103,7 @@ def mixed(members: Mapping[Hashable, Any], weights: pd.Series) -> Average:
     shares, fits = kept.to_numpy() / kept.sum(), [members[name] for name in kept.index]
     # From every model, so that the layout does not depend on which of them this subject favours.
     layouts = [fit.posterior.layout for fit in (members.values() if isinstance(fits[0], Fit) else fits)]
+    require_one_meaning(dict(zip(kept.index, fits, strict=True)))
     layout = max(layouts, key=lambda own: (len(own.labels), sum(len(link.steps) for link in own.links.values())))
     priors, posteriors, inclusion = [], [], np.zeros(len(layout.labels))
     for name, fit, share in zip(kept.index, fits, shares, strict=True):

@@ -143,6 +143,10 @@ class PEB(Effects):
         return text
 
 
+def default_priors(fit: Any, people: pd.Index) -> str:
+    return "spm" if pruning.is_dcm(fit) and not people.has_duplicates else "estimated"
+
+
 def peb(
     fits: Any,
     design: pd.DataFrame | None = None,
@@ -160,8 +164,8 @@ def peb(
             random term, so they never count as separate people.
         design: covariates, with a row per subject or per (subject, visit), matched by name. The intercept is added.
             Text and categories are coded against their first level.
-        parameters: names ("B"), labels ("B[V5,V1,motion]") or patterns ("B[*,*,motion]"). By default A and B for a DCM,
-            and otherwise all.
+        parameters: names ("B"), labels ("B[V5,V1,motion]") or patterns ("B[*,*,motion]"). By default A, B and D for a
+            DCM, and otherwise all.
         formula: such as "group * age". It may use `visit`. By default every column is a covariate.
         centre: whether to centre the covariates, which makes the intercept the group mean.
         priors: on the between-subject variances. "spm" holds them near 1/16 of the first-level prior's, and is the
@@ -172,7 +176,7 @@ def peb(
     first, people = next(iter(fits.values())), people_of(fits)
     if people.nunique() < 2:
         raise ValueError(f"PEB needs at least two people; got only {people[0]!r}.")
-    priors = priors or ("spm" if pruning.is_dcm(first) and not people.has_duplicates else "estimated")
+    priors = priors or default_priors(first, people)
     require_known([priors], HYPERPRIORS, "prior set", "peb")
     require_known([components], ("each", "single"), "choice", "components")
     elements = shared_elements(fits, pruning.default_parameters(first) if parameters is None else parameters)

@@ -121,8 +121,22 @@ def by_subject(fits: Any, gaussian: bool = True) -> dict[Hashable, Any]:
             raise ValueError(f"The fits of {reference!r} and {subject!r} are not of one model: they differ in {odd}.")
         if getattr(fit, "convention", "DCM12") != getattr(first, "convention", "DCM12"):
             raise ValueError(f"The fits of {reference!r} and {subject!r} follow different DCM conventions.")
+    require_one_meaning(fits)
     warn_if_unconverged(fits)
     return dict(fits)
+
+
+def is_two_state(fit: Any) -> bool:
+    return getattr(getattr(fit, "model", None), "two_state", False)
+
+
+def require_one_meaning(fits: Mapping[Hashable, Any]) -> None:
+    """One-state and two-state DCMs give their parameters the same names."""
+    kinds = {is_two_state(fit): name for name, fit in fits.items() if getattr(fit, "model", None) is not None}
+    if len(kinds) > 1:
+        raise ValueError(
+            f"{kinds[True]!r} is a two-state DCM and {kinds[False]!r} is not, so their parameters mean different things."
+        )
 
 
 def _differences(first: Layout, second: Layout) -> str:
@@ -145,12 +159,7 @@ def select(belief: Belief, names: Names | None) -> Integers:
         return belief.free
     layout, chosen = belief.layout, np.zeros(len(belief.vector), bool)
     for name in [names] if isinstance(names, str) else names:
-        if name in layout.slices:
-            found = list(range(len(chosen))[layout.slices[name]])
-        else:
-            pattern = re.compile(re.escape(str(name)).replace(r"\*", ".*").replace(r",\ ", ", ?"))
-            found = [element for element, label in enumerate(layout.labels) if pattern.fullmatch(label)]
-        if not found:
+        if not (found := layout.matching(name)):
             require_known([name], [*layout.shapes, *belief.labels[:40]], "parameter", "the fit")
         if not np.isin(found, belief.free).any():
             raise ValueError(f"Parameter {name!r} is fixed in this model, so it was not estimated.")

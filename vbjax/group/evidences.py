@@ -10,7 +10,7 @@ import pandas as pd
 
 from vbjax.core.arrays import as_floats
 from vbjax.core.errors import FitWarning, listed, require_unique
-from vbjax.core.fit import Fit, Status
+from vbjax.core.fit import Fit, Result, Status
 from vbjax.core.study import Study
 
 NAMED_AT_MOST = 8
@@ -25,7 +25,7 @@ def some(names: Iterable[object]) -> str:
 
 def evidence_table(source: Any, drop_failed: bool = False) -> tuple[pd.DataFrame, tuple[Hashable, ...]]:
     """Subjects x models, and the subjects that were dropped. Only fits can show whether their data were the same."""
-    if isinstance(source, Mapping) and source and all(isinstance(fit, Fit) for fit in source.values()):
+    if isinstance(source, Mapping) and source and all(isinstance(fit, Result) for fit in source.values()):
         source = Study({("subject", model): fit for model, fit in source.items()})
     given = getattr(source, "free_energy", source)
     if isinstance(given, pd.Series):
@@ -70,6 +70,8 @@ def warn_if_unconverged(fits: Mapping[Any, Any]) -> None:
 
 def require_comparable(fits: Mapping[Hashable, Fit], whose: str = "") -> None:
     """`fits` are one subject's, by model."""
+    if not all(isinstance(fit, Fit) for fit in fits.values()):
+        raise TypeError("GFA and mDLAG fits are compared by fit.adjusted_free_energy, or by fit.score on other trials.")
     (first, fit), relative = next(iter(fits.items())), [name for name, fit in fits.items() if is_relative(fit)]
     if others := [name for name, other in fits.items() if other.fingerprint != fit.fingerprint]:
         raise ValueError(
@@ -97,10 +99,18 @@ def is_relative(fit: Any) -> bool:
         return False
     if not fit.prediction or abs(fit.free_energy) < RELATIVE_ZERO:
         return True
+    if _is_ours(fit):  # its noise may be autocorrelated, which the file's likelihood leaves out
+        return False
     return bool(fit.noise) and fit.free_energy > sum(map(np.nansum, fit.log_likelihood.values()))
 
 
+def _is_ours(fit: Fit) -> bool:
+    return fit.settings.get("estimated_by", "vbjax").startswith("vbjax")
+
+
 def _release(fit: Fit) -> str:
+    if getattr(fit.model, "stochastic", False) and not _is_ours(fit):
+        return "SPM's generalised filtering"
     if (convention := getattr(fit, "convention", "DCM12")) != "DCM12":
         return convention
     old = OLD_SPM.match(fit.settings.get("estimated_by", ""))

@@ -11,9 +11,16 @@ from vbjax.core.belief import Belief, Layout
 from vbjax.core.errors import listed
 from vbjax.dcm import priors
 from vbjax.dcm.model import DCM
+from vbjax.dcm.prior_changes import is_of_noise
+from vbjax.dcm.prior_sets import ABSENT_LOG_CONNECTION
 from vbjax.group.estimates import same_link, select
 from vbjax.group.evidences import some
 from vbjax.group.gaussians import Fixing
+
+TWO_STATE_CONNECTIONS = (
+    "A two-state DCM holds the logarithms of its connections, so an absent one lies far outside the full model's prior "
+    "and reduction cannot reach it. Fit the smaller network with vb.fit_many."
+)
 
 
 def named_models(models: Any) -> dict[Hashable, Any]:
@@ -49,6 +56,8 @@ def _dcm_prior(model: DCM, full: Belief) -> Belief:
     if "C" not in full.layout.axes:
         raise ValueError("It is a DCM, and the fit is not.")
     prior = aligned(_own_prior(model, *full.layout.axes["C"]), full.layout)
+    if model.two_state and (prior.vector[full.free] == ABSENT_LOG_CONNECTION).any():
+        raise ValueError(TWO_STATE_CONNECTIONS)
     if not model.is_confined_to_modes or np.count_nonzero(full.covariance) == len(full.free):
         return prior
     # The full prior on A depends on the subject's data, so connections are removed from that prior itself.
@@ -122,8 +131,32 @@ def _by_label(belief: Belief, layout: Layout) -> Belief:
 
 def require_same_equations(full: Any, name: Hashable, model: Any) -> None:
     """Reduction changes priors alone, so a model with other functions or noise would get another model's evidence."""
-    if not (hasattr(full, "observe") and hasattr(model, "observe")):
-        return
+    parts = []
+    if isinstance(full, DCM) and isinstance(model, DCM):
+        parts = _dcm_differences(full, model)
+    elif hasattr(full, "observe") and hasattr(model, "observe"):
+        parts = _model_differences(full, model)
+    if parts:
+        raise ValueError(
+            f"Model {name!r} is not a reduction of the fitted model: it differs in {listed(parts)}, and not only in "
+            "its priors. Fit it with vb.fit_many."
+        )
+
+
+def in_prior_set_of(full: Any, model: Any) -> Any:
+    """The sets differ in the noise, and a reduction keeps the full fit's."""
+    is_other = isinstance(full, DCM) and isinstance(model, DCM) and model.spectral and model.priors != full.priors
+    return model.replace(priors=full.priors) if is_other else model
+
+
+def _dcm_differences(full: DCM, model: DCM) -> list[str]:
+    fields = ["two_state", "stochastic", "spectral", "order", "frequencies", "response_names", "integration"]
+    parts = [field for field in fields if getattr(full, field) != getattr(model, field)]
+    noise = [set(filter(is_of_noise, own.prior_changes)) for own in (full, model)]
+    return parts + ["noise"] * (not noise[1] <= noise[0])
+
+
+def _model_differences(full: Any, model: Any) -> list[str]:
     parts = [part for part in ("observe", "evolve", "initial") if not _alike(getattr(full, part), getattr(model, part))]
     noise = [
         {source: (type(kind), getattr(kind, "stated_prior", None)) for source, kind in own.sources.items()}
@@ -134,11 +167,7 @@ def require_same_equations(full: Any, name: Hashable, model: Any) -> None:
         parts.append("state_precision")
     if not set(getattr(model, "per_run", ())) <= set(getattr(full, "per_run", ())):
         parts.append("per_run")
-    if parts:
-        raise ValueError(
-            f"Model {name!r} is not a reduction of the fitted model: it differs in {listed(parts)}, and not only in "
-            "its priors. Fit it with vb.fit_many."
-        )
+    return parts
 
 
 def _alike(first: Any, second: Any) -> bool:

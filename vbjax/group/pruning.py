@@ -13,9 +13,10 @@ from scipy.special import expit, softmax
 from vbjax.core.arrays import Integers
 from vbjax.core.belief import Belief
 from vbjax.core.threads import on_one_thread
-from vbjax.group.estimates import Names, require_gaussian, select
+from vbjax.group.estimates import Names, is_two_state, require_gaussian, select
 from vbjax.group.evidences import warn_if_unconverged
 from vbjax.group.gaussians import Fixing, marginal
+from vbjax.group.nesting import TWO_STATE_CONNECTIONS
 from vbjax.group.reduction import Reduction
 
 EXHAUSTIVE = 10  # parameters whose every combination is scored
@@ -44,17 +45,22 @@ def prune(fit: Any, parameters: Names | None = None) -> Search:
 
     Up to ten parameters, every combination is scored. With more, the one whose removal most raises the evidence is
     removed until none does; single changes are then tried either way, and the ten least certain are scored in every
-    combination. `parameters` defaults to A and B for a DCM, and otherwise to all.
+    combination. `parameters` defaults to A, B and D for a DCM (without A if it has two states), and otherwise to all.
     """
     require_gaussian(fit)
     warn_if_unconverged({"the full model": fit})
-    return search(fit, select(fit.prior, default_parameters(fit) if parameters is None else parameters))
+    if parameters is None and (parameters := default_parameters(fit)) and is_two_state(fit):
+        parameters = [name for name in parameters if name != "A"]
+    elements = select(fit.prior, parameters)
+    if is_two_state(fit) and np.isin(elements, fit.prior.layout.matching("A")).any():
+        raise ValueError(TWO_STATE_CONNECTIONS)
+    return search(fit, elements)
 
 
 def default_parameters(fit: Any) -> list[str] | None:
     if not is_dcm(fit):
         return None
-    return [name for name in ("A", "B") if fit.prior.sd[name].any()]
+    return [name for name in "ABD" if np.any(fit.prior.sd.get(name))]
 
 
 def is_dcm(fit: Any) -> bool:

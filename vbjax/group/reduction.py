@@ -18,7 +18,7 @@ from vbjax.group.estimates import Estimate, by_subject, require_gaussian
 from vbjax.group.evidences import some, warn_if_unconverged
 from vbjax.group.fixed_effects import fixed_effects
 from vbjax.group.gaussians import Likelihood, factor
-from vbjax.group.nesting import named_models, reduced_prior, require_same_equations
+from vbjax.group.nesting import in_prior_set_of, named_models, reduced_prior, require_same_equations
 
 OUTSIDE = 1e-8  # of a prior standard deviation: further from the full prior's support than rounding explains
 
@@ -140,9 +140,10 @@ def _reduce(fit: Any, models: dict[Hashable, Any], known: dict[Belief, dict[Hash
     if getattr(fit, "convention", "DCM12") != "DCM12" and any(hasattr(model, "modes") for model in models.values()):
         raise ValueError(f"The fit follows {fit.convention}, whose priors are not today's; name the parameters to fix.")
     if full not in known:
+        fitted = getattr(fit, "model", None)
         for name, model in models.items():
-            require_same_equations(getattr(fit, "model", None), name, model)
-        known[full] = {name: reduced_prior(full, name, model) for name, model in models.items()}
+            require_same_equations(fitted, name, model)
+        known[full] = {name: reduced_prior(full, name, in_prior_set_of(fitted, own)) for name, own in models.items()}
     means, factors = _stacked(full, tuple(known[full].items()))
     return Reduction(fit, known[full], Likelihood.of(full, fit.posterior, full.vector).log_evidence(means, factors))
 

@@ -68,12 +68,9 @@ def under_priors(wanted: Mapping[Key, tuple[Fit, Belief]], also_cold: bool = Fal
     job = Job(settings.get("search", "default"), 1, 0, settings.get("max_iterations"))
     models: dict[tuple[Any, Belief], Any] = {}  # a model that subjects share is traced once
     for key, (fit, prior) in wanted.items():
-        if getattr(fit, "model", None) is None:
-            raise ValueError("Refitting needs a fit with its model and data; after vb.load, pass it model=.")
-        if getattr(fit, "convention", "DCM12") != "DCM12":
-            raise ValueError("This fit follows an older DCM convention; fit its model with vb.fit first.")
+        require_refittable(fit)
         if (fit.model, prior) not in models:
-            models[fit.model, prior] = _with_prior(fit.model, prior)
+            models[fit.model, prior] = with_prior(fit.model, prior)
         for start in [fit, None][: 1 + also_cold]:
             job.add(key, models[fit.model, prior], fit.data, start)
     fits = job.run(progress=False)
@@ -82,7 +79,14 @@ def under_priors(wanted: Mapping[Key, tuple[Fit, Belief]], also_cold: bool = Fal
     return Study({key: fits[key] for key in wanted})
 
 
-def _with_prior(model: Any, prior: Belief) -> Any:
+def require_refittable(fit: Any) -> None:
+    if getattr(fit, "model", None) is None:
+        raise ValueError("Refitting needs a fit with its model and data; after vb.load, pass it model=.")
+    if getattr(fit, "convention", "DCM12") != "DCM12":
+        raise ValueError("This fit follows an older DCM convention; fit its model with vb.fit first.")
+
+
+def with_prior(model: Any, prior: Belief) -> Any:
     if isinstance(model, DCM):
         return model.replace(stored_prior=prior, modes=None)  # the prior is already confined, if it is to be
     if model.converted_priors.gaussian.layout.shapes != prior.layout.shapes:
