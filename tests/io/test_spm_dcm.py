@@ -1,11 +1,12 @@
 import hdf5storage
 import numpy as np
 import pytest
+import scipy.io
 from scipy import sparse
 from scipy.linalg import block_diag
 
 import vbjax as vb
-from tests.support import ACTION, action_structure, cell, dense, write
+from tests.support import ACTION, DATA, action_structure, cell, dense, write
 
 
 def read(tmp_path, dcm, **options):
@@ -111,14 +112,11 @@ def test_dcm8_keeps_estimates_in_other_fields(tmp_path, action, whole):
 @pytest.mark.parametrize(
     ("part", "changes", "kind"),
     [
-        ("options", {"two_state": 1}, "two-state"),
-        ("options", {"induced": 1}, "spectral"),
-        ("options", {"analysis": "CSD"}, "spectral"),
-        ("options", {"stochastic": 1}, "stochastic"),
+        ("options", {"induced": 1}, "spectral=True cannot be combined with drives"),
+        ("options", {"analysis": "CSD", "two_state": 1}, "spectral=True cannot be combined with two_state"),
+        ("options", {"backwards": 1}, "backwards"),
         ("options", {"hidden": 2}, "hidden regions"),
         ("Y", {"Q": cell([sparse.eye_array(600).tocsc()])}, "noise"),
-        (None, {"d": np.ones((4, 4, 4))}, "nonlinear"),
-        (None, {"c": np.zeros((4, 2))}, "stochastic"),
         (None, {"M": {"f": "my_equations"}}, "my_equations"),
         (None, {"a": [], "options": {"analysis": "ERP"}}, "EEG"),
     ],
@@ -169,9 +167,49 @@ def test_matlabs_own_files(reference):
     ):
         checks = vb.diagnose(vb.io.read_dcm(reference / f"files/{file}.mat").fit)
         assert checks.variance_explained == pytest.approx(explained, abs=0.005)
-    for file, kind in ("files/rest/DCM_rsDMN", "spectral"), ("spm/DCM_two_state", "two-state"):
-        with pytest.raises(vb.UnsupportedModelError, match=kind):
-            vb.io.read_dcm(reference / f"{file}.mat")
+    checks = vb.diagnose(vb.io.read_dcm(reference / "files/rest/DCM_rsDMN.mat").fit)
+    assert checks.largest_connection == pytest.approx(0.5011, abs=1e-4)
+    assert vb.io.read_dcm(reference / "spm/DCM_two_state.mat").model.prior_description == "spm"
+
+
+@pytest.mark.parametrize(
+    ("changes", "variants"),
+    [
+        ({"options": {"two_state": 1}}, ("two-state",)),
+        ({"options": {"stochastic": 1}}, ("stochastic",)),
+        ({"c": np.zeros((4, 2))}, ("stochastic",)),
+        ({"c": [], "b": [], "U": {"u": []}}, ("stochastic",)),
+        ({"c": [], "U": {"u": np.zeros(150), "name": "null"}, "options": {"analysis": "CSD"}}, ("spectral",)),
+        ({"c": np.zeros((4, 2)), "options": {"induced": 1}}, ("spectral",)),
+        ({"d": np.ones((4, 4, 4)), "options": {"two_state": 1}}, ("two-state", "nonlinear")),
+    ],
+)
+def test_variants_are_read_as_spm_would_fit_them(tmp_path, changes, variants):
+    model = read(tmp_path, action_structure(estimated=False) | changes).model
+    assert (model.variants, model.prior_description) == (variants, "spm")
+
+
+def test_gates_beyond_the_last_one_set_are_off(tmp_path):
+    d = np.zeros((4, 4, 2))  # as MATLAB grows it for d(4, 2, 2) = 1
+    d[3, 1, 1] = 1
+    model = read(tmp_path, action_structure(estimated=False) | {"d": d}).model
+    assert np.argwhere(model.d).tolist() == [[3, 1, 1]]
+    assert (model.d.shape, model.integration) == ((4, 4, 4), "spm")
+
+
+@pytest.mark.parametrize("name", ["nonlinear", "two_state"])
+def test_the_estimates_of_variants_land_on_their_own_elements(name):
+    stored, dcm = vb.io.read_dcm(DATA / f"DCM_{name}.mat"), scipy.io.loadmat(DATA / f"DCM_{name}.mat", simplify_cells=True)["DCM"]
+    assert stored.model.prior_description == "spm"
+    for parameter, sd in stored.fit.posterior.sd.items():
+        np.testing.assert_allclose(sd**2, np.squeeze(dense(dcm["Vp"])[parameter]))
+
+
+def test_an_older_spectral_model_is_named(tmp_path):
+    dcm = action_structure() | {"c": [], "options": {"analysis": "CSD"}}
+    dcm["M"]["pE"] |= {name: np.zeros((2, 4)) for name in "abc"}
+    with pytest.raises(vb.UnsupportedModelError, match="not those of today's spectral DCM"):
+        read(tmp_path, dcm)
 
 
 def test_edited_matrices_that_stored_priors_overrule_are_reported(tmp_path, action):

@@ -1,6 +1,5 @@
 """What the group methods need of a fit: a Gaussian prior, a Gaussian posterior, and names for their elements."""
 
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -135,7 +134,7 @@ def require_one_meaning(fits: Mapping[Hashable, Any]) -> None:
     kinds = {is_two_state(fit): name for name, fit in fits.items() if getattr(fit, "model", None) is not None}
     if len(kinds) > 1:
         raise ValueError(
-            f"{kinds[True]!r} is a two-state DCM and {kinds[False]!r} is not, so their parameters mean different things."
+            f"{kinds[True]!r} is a two-state DCM and {kinds[False]!r} is not, so their parameters differ in meaning."
         )
 
 

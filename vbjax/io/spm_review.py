@@ -18,7 +18,9 @@ from vbjax.inference.compilation import compiled
 KERNEL_STEP = 0.5  # s
 
 
-def kernels(parameters: dict[str, Floats], drives: Floats, two_state: bool, scanner: Floats, steps: int) -> dict[str, Floats]:
+def kernels(
+    parameters: dict[str, Floats], drives: Floats, two_state: bool, scanner: Floats, steps: int
+) -> dict[str, Floats]:
     """The neural and BOLD responses to an impulse of each input, from rest: (steps, regions, inputs)."""
     arguments = {name: parameters[name] for name in ("A", "transit", "decay", "epsilon")}, scanner
     rates, readout = map(np.array, compiled(_linear_system, (two_state,), *arguments)(*arguments))
@@ -38,7 +40,9 @@ def _linear_system(two_state: bool, parameters: dict[str, Array], scanner: Array
     def flow_and_signal(states: Array) -> tuple[Array, Array]:
         activity, blood = states[: len(neural)], states[len(neural) :].reshape(4, regions)
         rates = activity @ neural.reshape(len(neural), -1), equations.linear_rates(activity[:regions], blood, vessels)
-        return jnp.concatenate([part.ravel() for part in rates]), equations.bold(*blood[2:], parameters["epsilon"], scanner)
+        return jnp.concatenate([part.ravel() for part in rates]), equations.bold(
+            blood[2], blood[3], parameters["epsilon"], scanner
+        )
 
     return jax.jacfwd(flow_and_signal)(jnp.zeros(len(neural) + 4 * regions))
 
@@ -48,7 +52,9 @@ def neural_spectra(rates: Floats, fluctuations: Floats, frequencies: Floats, ord
     values, vectors = np.linalg.eig(rates)
     if values.real.max() > -SLOWEST_DECAY:
         rates = vectors * (np.minimum(values.real, -SLOWEST_DECAY) + 1j * values.imag) @ np.linalg.inv(vectors)
-    transfer = equations.DRIVE_SCALE * np.linalg.inv(2j * np.pi * frequencies[:, None, None] * np.eye(len(rates)) - rates)
+    transfer = equations.DRIVE_SCALE * np.linalg.inv(
+        2j * np.pi * frequencies[:, None, None] * np.eye(len(rates)) - rates
+    )
     band, grid = Band(frequencies, frequencies, None), Grid.of(frequencies, order)
     arguments = transfer @ transfer.conj().mT, np.pad(fluctuations, (0, 2 + len(rates))), band, grid
     spectra = np.array(compiled(_smoothed, (), *arguments)(*arguments))

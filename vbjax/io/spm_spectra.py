@@ -1,6 +1,5 @@
 """What only the files of spectral DCMs hold."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np

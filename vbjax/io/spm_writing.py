@@ -49,7 +49,7 @@ def write_dcm(fit: Any, path: FilePath, *, coordinates: Places = None, overwrite
         cells = np.empty((len(fit.subjects), len(fit.models)), object)
         for row, column in np.ndindex(cells.shape):
             cells[row, column] = _entry(fit, fit.subjects[row], fit.models[column], coordinates)
-        variables = {"GCM": cells}
+        variables: dict[str, Any] = {"GCM": cells}
     else:
         structure = _structure(fit, Path(path).stem, coordinates)
         variables = {"DCM": structure} | {name: structure[name] for name in ("F", "Ep", "Cp")}
@@ -76,7 +76,7 @@ def _require_writable(fit: Any) -> None:
         raise ValueError(f"This fit follows {fit.convention}; fit its model with vb.fit first.")
 
 
-def _structure(fit: DCMFit, name: str, coordinates: Places) -> dict[str, Any]:
+def _structure(fit: Any, name: str, coordinates: Places) -> dict[str, Any]:
     _require_writable(fit)
     model, data, prior, posterior = fit.model, fit.data, fit.prior, fit.posterior
     # SPM gives a network without inputs one that is always zero, and unless it is spectral, parameters for that.
@@ -169,7 +169,9 @@ def _with_spectra(dcm: dict[str, Any], fit: SpectralFit) -> dict[str, Any]:
         dcm |= {"Hc": on_grid(fit.prediction[SPECTRA]), "Rc": on_grid(fit.residuals[SPECTRA])}
     if fit.noise:
         dcm["Ce"] = 1 / fit.precisions[0]
-    dcm |= spm_review.kernels(mean, np.eye(len(fit.regions)), False, fit.data.scanner, steps) | {"Hz": frequencies[:, None]}
+    dcm |= spm_review.kernels(mean, np.eye(len(fit.regions)), False, fit.data.scanner, steps) | {
+        "Hz": frequencies[:, None]
+    }
     return dcm | spm_review.neural_spectra(fit.connections(), mean["fluctuations"], frequencies, model.order)
 
 

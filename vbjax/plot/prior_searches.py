@@ -42,7 +42,14 @@ def prior_search(search: PriorSearch) -> Figure:
 def _draw_conclusions(axes: Any, table: Any, totals: Any) -> None:
     """A row per prior, best first. A mark is shaded where it is not the fitted prior's."""
     table = table.T.loc[totals.dropna().index]
-    axes.imshow(table.ne(table.loc[AS_FITTED]), cmap=ListedColormap(["white", VERMILION]), vmin=0, vmax=1, alpha=0.35, aspect="auto")
+    axes.imshow(
+        table.ne(table.loc[AS_FITTED]),
+        cmap=ListedColormap(["white", VERMILION]),
+        vmin=0,
+        vmax=1,
+        alpha=0.35,
+        aspect="auto",
+    )
     for (row, column), answer in np.ndenumerate(table.to_numpy()):
         axes.text(column, row, plain(answer), ha="center", va="center", fontsize=8)
     axes.set_yticks(range(len(table)), [plain(f"{name} ({totals[name]:+.1f})") for name in table.index], fontsize=8)

@@ -41,7 +41,7 @@ def grid_for(fits: Sequence[Fit], given: Mapping[str, Any] | None) -> Grid:
         raise ValueError(f"grid must map priors to factors on their variance, as in {{'B': [0.25, 4]}}; got {given!r}.")
     grid: Grid = {}
     for name, listed_values in given.items():
-        values = [listed_values] if np.isscalar(listed_values) else list(listed_values)
+        values: list[Any] = [listed_values] if np.isscalar(listed_values) else list(listed_values)
         if _is_noise(first, name):
             require_known(values, _noise_models(first), "noise model", "the grid")
             grid[name] = (AS_FITTED, *(value for value in dict.fromkeys(values) if not _has_noise(first, value)))
@@ -49,7 +49,7 @@ def grid_for(fits: Sequence[Fit], given: Mapping[str, Any] | None) -> Grid:
         if not _is_free(fits, name):
             changed_parameters(fits[0].prior, [(name, None, None)] * (isinstance(first, DCM) or name not in CLASSES))
             raise ValueError(f"No fit estimates {name!r}, so it has no prior to search over.")
-        if not values or not all(isinstance(value, Real) and 0 < value < np.inf for value in values):
+        if not values or not all(isinstance(value, Real) and 0 < float(value) < np.inf for value in values):
             raise ValueError(f"The grid of {name!r} must list positive factors on its variance; got {listed_values!r}.")
         grid[name] = tuple(sorted({1.0, *map(float, values)}))
     return grid
@@ -124,7 +124,11 @@ def _noise_models(model: Any) -> dict[str, tuple[str, dict[str, Any]]]:
         return {"spm": ("spm", {}), "estimated": ("spm", {NOISE: {"variance": DEFAULT_LOG_PRECISION_VARIANCE}})}
     if model.stochastic:
         return {"spm": ("spm", {}), "estimated": (DEFAULT_PRIORS, {})}
-    return {"spm": ("spm", {}), "white": (DEFAULT_PRIORS, {"autocorrelation": 0}), "autocorrelated": (DEFAULT_PRIORS, {})}
+    return {
+        "spm": ("spm", {}),
+        "white": (DEFAULT_PRIORS, {"autocorrelation": 0}),
+        "autocorrelated": (DEFAULT_PRIORS, {}),
+    }
 
 
 def _with_noise(model: DCM, name: str) -> DCM:

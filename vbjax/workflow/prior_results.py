@@ -71,7 +71,7 @@ class Questions(NamedTuple):
         return compare(table, visits="sum").frequency.idxmax()
 
     def answer(self, outcomes: Mapping[Key, Outcome], model: Hashable) -> pd.Series:
-        """ "+" or "-" where the effect in `model` has that sign with enough probability, and otherwise "?"."""
+        """Each effect in `model` gets its sign if that is probable enough, and otherwise a question mark."""
         estimates = {key[0]: outcome.estimate for key, outcome in outcomes.items() if key[1] == model}
         first = next(iter(estimates.values()))
         parameters = pruning.default_parameters(first) if self.parameters is None else self.parameters
@@ -83,7 +83,10 @@ class Questions(NamedTuple):
             table = peb(estimates, self.design, parameters=parameters, priors=self.group_priors).summary()
             table = table.droplevel(0) if self.design is None else table
         signs = np.where(table["probability"] < self.threshold, "?", np.where(table["mean"] > 0, "+", "-"))
-        found = {": ".join(name) if isinstance(name, tuple) else name: sign for name, sign in zip(table.index, signs.tolist(), strict=True)}
+        found = {
+            ": ".join(name) if isinstance(name, tuple) else name: sign
+            for name, sign in zip(table.index, signs.tolist(), strict=True)
+        }
         has_rivals = len(estimates) < len(outcomes)
         return pd.Series(({BEST_MODEL: self.best_model(outcomes)} if has_rivals else {}) | found, dtype=object)
 
@@ -122,8 +125,11 @@ class PriorSearch:
 
     @cached_property
     def evidence(self) -> pd.DataFrame:
-        """A row per prior, best first. `log_evidence` is summed over subjects and relative to the fitted prior, and
-        `reduced` is the share of fits that came from model reduction."""
+        """A row per prior, best first.
+
+        `log_evidence` is summed over subjects and relative to the fitted prior. `reduced` is the share of fits that
+        came from model reduction.
+        """
         totals = self.by_subject.sum(skipna=False)
         columns = {
             "log_evidence": totals,
@@ -140,7 +146,7 @@ class PriorSearch:
 
     @cached_property
     def conclusions(self) -> pd.DataFrame:
-        """Conclusions x priors: the best model, and each effect's sign ("?" if in doubt) in the model best as fitted."""
+        """Conclusions x priors: the best model, and each effect's sign (or "?") in the model that is best as fitted."""
         model, usable = self.questions.best_model(self.tried[()]), self.evidence["log_evidence"].notna()
         answers = {
             label(choice): self.questions.answer(outcomes, model)

@@ -23,7 +23,9 @@ from vbjax.workflow.prior_results import Outcome, PriorSearch, Questions, total_
 from vbjax.workflow.refitting import require_refittable
 
 MOST_PASSES = 3
-LARGEST_SHIFT = 1.0  # posterior standard deviations, jointly; reduction is trusted only so near the point that was fitted
+LARGEST_SHIFT = (
+    1.0  # posterior standard deviations, jointly; reduction is trusted only so near the point that was fitted
+)
 ONLY = "subject", "model"
 
 
@@ -43,7 +45,7 @@ def search_priors(
         fits: one fit, fits by subject, or a study. All subjects get the same prior.
         grid: by class, parameter, label or pattern (as in `DCM.with_priors`), factors on the fitted prior's variance.
             For a DCM, "noise" lists noise models instead. The default is 1/16, 1/4, 4 and 16 for a DCM's
-            self-connections, connections and haemodynamics, with every noise model; or for each of a model's parameters.
+            self-connections, connections and haemodynamics, with every noise model; or for each parameter.
         design, parameters: as for `vb.peb`, whose effects are a study's conclusions.
         threshold: the probability of its sign at which an effect counts as found.
         method: "auto" uses model reduction where a tighter prior leaves the posterior nearly in place, and otherwise
@@ -63,7 +65,9 @@ def search_priors(
 
 def _by_key(fits: Any) -> dict[Key, Fit]:
     if isinstance(fits, Study):
-        entries = {(subject, model): fits.entries.get((subject, model)) for subject in fits.subjects for model in fits.models}
+        entries = {
+            (subject, model): fits.entries.get((subject, model)) for subject in fits.subjects for model in fits.models
+        }
     elif isinstance(fits, Mapping | list | tuple):
         by_subject = fits.items() if isinstance(fits, Mapping) else enumerate(fits)
         entries = {(subject, ONLY[1]): fit for subject, fit in by_subject}
@@ -80,7 +84,9 @@ def _by_key(fits: Any) -> dict[Key, Fit]:
         require_refittable(fit)
         checked[key] = fit
     if len({(isinstance(fit.model, DCM), getattr(fit.model, "spectral", False)) for fit in checked.values()}) != 1:
-        raise ValueError("search_priors needs at least one fit, and all of one kind: task DCM, spectral DCM or vb.Model.")
+        raise ValueError(
+            "search_priors needs at least one fit, and all of one kind: task DCM, spectral DCM or vb.Model."
+        )
     return checked
 
 
@@ -92,9 +98,11 @@ class _Walk:
         # Subjects that share a model share its variants, so that each is prepared once.
         self._examples = {id(fit.model): fit for fit in originals.values()}
         self._models = cache(lambda identity, choice: prior_grid.model_under(self._examples[identity], choice))
-        self._prior = cache(lambda model: parameter_prior(model) if isinstance(model, DCM) else model.converted_priors.gaussian)
+        self._prior = cache(
+            lambda model: parameter_prior(model) if isinstance(model, DCM) else model.converted_priors.gaussian
+        )
         self.centre: Choice = ()
-        # Even these are fitted again: a search that stopped near the mode would hand its last gain to every other prior.
+        # Even these are fitted again: a search that stopped near the mode would hand its last gain to all other priors.
         self.fitted = self._fit({((), key): fit for key, fit in originals.items()})[()]
         for key, fit in self.fitted.items():
             require_gaussian(fit, f"The fit of {key!r}, when run again,")
@@ -154,7 +162,9 @@ class _Walk:
         found: dict[Choice, dict[Key, Fit]] = {}
         named: dict[tuple[Hashable, Hashable], Fit | str] = {}
         for choice, key in starts:
-            found.setdefault(choice, {})[key] = named[key[0], f"{key[1]} ({prior_grid.label(choice)})"] = fits[key, choice]
+            found.setdefault(choice, {})[key] = named[key[0], f"{key[1]} ({prior_grid.label(choice)})"] = fits[
+                key, choice
+            ]
         warn_of_failures(Study(named))
         return found
 

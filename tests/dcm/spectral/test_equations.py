@@ -79,8 +79,8 @@ def at(priors, name, data):
     point = np.zeros_like(problem.variances)
     point[: len(prior.free)] = prior.vector_with(OTHERS | {"A": np.array(NETWORKS[name])}, "") - prior.vector
     value = compiled(predicted, (), problem, point)
-    steps = [[value(problem, point + step * sign) for sign in (1, -1)] for step in 1e-6 * np.eye(len(point))]
-    slopes = jax.tree.map(lambda *parts: np.subtract(parts[::2], parts[1::2]) / 2e-6, *sum(steps, []))
+    steps = [value(problem, point + step * sign) for step in 1e-6 * np.eye(len(point)) for sign in (1, -1)]
+    slopes = jax.tree.map(lambda *parts: np.subtract(parts[::2], parts[1::2]) / 2e-6, *steps)
     return problem, point, compiled(linearised, (), problem, point)(problem, point), slopes
 
 

@@ -24,7 +24,10 @@ def study():
 
 @pytest.mark.parametrize(
     "file",
-    ["rest/DCM_rsDMN", *(f"spectral_simulated/{name}" for name in ("spm25_demo", "fmri_3regions", "fmri_6regions", "fmri_10regions"))],
+    [
+        "rest/DCM_rsDMN",
+        *(f"spectral_simulated/{name}" for name in ("spm25_demo", "fmri_3regions", "fmri_6regions", "fmri_10regions")),
+    ],
 )
 def test_matlabs_fits(reference, file):
     stored = vb.io.read_dcm(reference / f"files/{file}.mat")

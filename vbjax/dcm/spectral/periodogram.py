@@ -1,5 +1,7 @@
 """The observed spectra as the periodogram, averaged over neighbouring frequencies."""
 
+from typing import Any
+
 import numpy as np
 
 from vbjax.core.arrays import Floats, frozen
@@ -51,7 +53,7 @@ def _bridged(run: Floats) -> Floats:
 
 def _fourier(runs: list[Floats], tr: float) -> tuple[Floats, Complexes]:
     """Every run's coefficients in order of frequency, scaled so that their squares are one-sided densities."""
-    frequencies = np.concatenate([np.fft.rfftfreq(len(run), tr) for run in runs])
+    frequencies: Any = np.concatenate([np.fft.rfftfreq(len(run), tr) for run in runs])
     coefficients = np.concatenate([np.fft.rfft(run, axis=0) * np.sqrt(2 * tr / len(run)) for run in runs])
     order = np.argsort(frequencies, kind="stable")
     return frequencies[order], coefficients[order]

@@ -36,7 +36,11 @@ def signal_and_noise(
     """
     length, grid = 2 * recording.steps, frequency_grid(recording, model.frequencies)  # so that the ends do not join up
     frequencies = np.fft.rfftfreq(length, recording.tr)
-    arguments = *_held_at(model, parameters), frequencies, Band(np.maximum(frequencies, grid[0]), grid, recording.scanner)
+    arguments = (
+        *_held_at(model, parameters),
+        frequencies,
+        Band(np.maximum(frequencies, grid[0]), grid, recording.scanner),
+    )
     rates, response, neural, noise = map(np.array, compiled(_parts, (), *arguments)(*arguments))
     if (growth := np.linalg.eigvals(rates).real.max()) >= 0:
         raise ValueError(f"The network is unstable, so it has no spectra: one of its modes grows at {growth:.3g} Hz.")

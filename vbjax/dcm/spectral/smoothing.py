@@ -48,7 +48,9 @@ class Autoregression(NamedTuple):
         innovations = joint[:regions] @ polynomial
         polynomial = polynomial.reshape(lags, regions, regions)
         transfer = inverse(jnp.tensordot(grid.phases, polynomial, 1))
-        return cls(polynomial, solver, transfer, product(transfer, product(grid.gain * innovations + 0j, adjoint(transfer))))
+        return cls(
+            polynomial, solver, transfer, product(transfer, product(grid.gain * innovations + 0j, adjoint(transfer)))
+        )
 
     def changes(self, halves: Array, grid: Grid) -> Array:
         """From `Expansion.halves`, the changes in the innovations' covariance and then in each coefficient matrix.

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from vbjax.core.arrays import Floats
 from vbjax.core.belief import Belief
 from vbjax.core.errors import UnsupportedModelError
-from vbjax.core.noise import DEFAULT_LOG_PRECISION_VARIANCE, Precision
+from vbjax.core.noise import Precision
 from vbjax.dcm import priors
 from vbjax.dcm.model import DCM
 from vbjax.dcm.prior_changes import changed_precisions, is_of_noise
@@ -17,9 +16,9 @@ from vbjax.dcm.spectral.autoregression import autoregressive_spectra
 from vbjax.dcm.spectral.features import FREQUENCIES, SPECTRA, Spectra, frequency_grid
 from vbjax.dcm.spectral.misfit import Misfit
 from vbjax.dcm.spectral.periodogram import periodogram
-from vbjax.dcm.spectral.whittle import Whittle
 from vbjax.dcm.spectral.predictor import Likelihood, Predictor
 from vbjax.dcm.spectral.result import SpectralFit
+from vbjax.dcm.spectral.whittle import Whittle
 from vbjax.inference.precisions import PrecisionPriors
 from vbjax.inference.problem import Block, Problem, Start, Task
 
@@ -80,8 +79,8 @@ def _require_size(model: DCM) -> None:
         raise ValueError(f"A spectral DCM takes up to {MOST_REGIONS} regions; this one has {regions}.")
     if (needed := BYTES_PER_ELEMENT * regions**2 * (connections + 2 * regions)) > MOST_BYTES:
         raise ValueError(
-            f"A spectral DCM of {regions} regions and {connections} connections needs {needed / 2**30:.0f} GiB, over the "
-            f"limit of {MOST_BYTES // 2**30}. Use fewer of either, or confine the connections with modes=."
+            f"A spectral DCM of {regions} regions and {connections} connections needs {needed / 2**30:.0f} GiB, "
+            f"over the limit of {MOST_BYTES // 2**30}. Use fewer of either, or confine the connections with modes=."
         )
 
 
