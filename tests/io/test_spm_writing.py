@@ -49,7 +49,7 @@ def test_a_written_fit_is_read_back(studies, kind, tmp_path):
         np.testing.assert_array_equal(ours.covariance, theirs.covariance)
     assert vb.diagnose(stored.fit).variance_explained == pytest.approx(vb.diagnose(fit).variance_explained, abs=0.5)
     if fit.model.priors == "spm":
-        assert vb.fit(stored.model, stored.data).free_energy == pytest.approx(fit.free_energy, abs=0.05)
+        assert vb.fit(stored.model, stored.fit.data).free_energy == pytest.approx(fit.free_energy, abs=0.05)
 
 
 def test_a_study_becomes_a_gcm(tmp_path):
