@@ -175,5 +175,9 @@ class PriorSearch:
             lines.append(f"  {name}: " + ", ".join(f"{at} ({total:+.1f})" for at, total in self.profile(name).items()))
         lines.append(f"{len(sensitive)} of {len(self.conclusions)} conclusions depend on the prior.")
         if len(sensitive):
-            lines.append(sensitive.assign(changed_by=sensitive["changed_by"].map(len)).to_string(max_rows=30))
+            lines.append(sensitive.assign(changed_by=sensitive["changed_by"].map(_count)).to_string(max_rows=30))
         return "\n".join(lines)
+
+
+def _count(priors: tuple[str, ...]) -> str:
+    return f"{len(priors)} prior{'s' * (len(priors) > 1)}"

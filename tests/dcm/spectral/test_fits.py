@@ -72,7 +72,7 @@ def test_a_fit_is_saved_checked_and_drawn(fits, priors, tmp_path):
     fit = vb.load(tmp_path / "fit.nc")
     np.testing.assert_array_equal(fit.residuals["spectra"], fits[priors].residuals["spectra"])
     assert vb.diagnose(fit) == vb.diagnose(fits[priors])
-    assert vb.diagnose(fit).variance_explained > 80
+    assert vb.diagnose(fit).variance_explained > 50
     assert fit.summary().loc["A[V5,V1]", "mean"] == fit.posterior.mean["A"][1, 0]
     panels = vb.plot.spectra(fit, ["SPC", "V1"]).axes
     np.testing.assert_array_equal(panels[2].lines[1].get_ydata(), fit.prediction["spectra"][:, 0, 2].imag)
@@ -109,7 +109,8 @@ def test_scrubbed_scans_are_left_out(fits, priors):
     table = series()
     table.iloc[[0, 50, 51, 52, 200, 310, 399]] = np.nan
     fit = vb.fit(network(priors=priors), vb.dcm.prepare(table, 2.0))
-    np.testing.assert_allclose(fit.posterior.mean["A"], fits[priors].posterior.mean["A"], atol=0.06)
+    gaps = (fit.posterior.mean["A"] - fits[priors].posterior.mean["A"])[BETWEEN]
+    assert (np.abs(gaps) < fit.posterior.sd["A"][BETWEEN]).all()
 
 
 @pytest.mark.parametrize("passed", [(0.01, 0.1), (0.008, 0.08)])

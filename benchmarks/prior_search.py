@@ -1,0 +1,52 @@
+"""Whether a search finds the self-connection prior that made the data: python -m benchmarks.prior_search"""
+
+import time
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import vbjax as vb
+from benchmarks import action_study
+from vbjax.dcm.priors import parameter_prior
+
+SUBJECTS, STUDIES = 24, 4
+
+
+def from_the_prior(model: vb.dcm.DCM, random: np.random.Generator) -> dict[str, Any]:
+    prior = parameter_prior(model)
+    return {name: random.normal(prior.mean[name], sd) for name, sd in prior.sd.items()}
+
+
+def study(factor: float, subjects: int, seed: int) -> vb.Study:
+    """Model E2 of the action study under its default priors, fitted to data from another self-connection variance."""
+    random, model, data = np.random.default_rng(seed), action_study.models("estimated_noise")["E2"], []
+    source = model.with_priors({"self_connections": {"variance": factor / 64}})
+    while len(data) < subjects:
+        truth = from_the_prior(source, random)
+        if np.linalg.eigvals(truth["A"] - np.diag(np.diag(truth["A"]) + np.exp(np.diag(truth["A"])) / 2)).real.max() < -0.05:
+            truth |= {"B": truth["B"] / 8, "C": 2.0 * model.c}
+            data.append(vb.simulate(model, truth, action_study.design(random), seed=random.integers(2**31), snr=4))
+    return vb.fit_many(model.with_priors({"B": {"variance": 1 / 64}}), data, progress=False)
+
+
+def main() -> None:
+    for factor in 1 / 16, 1, 4:
+        found, gains, seconds = [], [], []
+        for seed in range(STUDIES):
+            fits, began = study(factor, SUBJECTS, seed), time.process_time()
+            search = vb.search_priors(fits, progress=False)
+            seconds.append(time.process_time() - began)
+            found.append(search.best["self_connections"])
+            gains.append(search.profile("self_connections") - search.profile("self_connections")["1"])
+        print(f"True factor {factor:g}: found {dict(Counter(found))}; {np.median(seconds):.0f} CPU s a search")
+        print(pd.DataFrame(gains).round(1).to_string(index=False), flush=True)
+    grid = {name: [1 / 16, 1 / 4] for name in ("self_connections", "connections", "haemodynamics")}
+    quick, slow = (vb.search_priors(fits, grid, method=method, progress=False) for method in ("auto", "refit"))
+    errors = (quick.by_subject - slow.by_subject).dropna(axis=1)
+    print(f"Reduction less refitting: worst {errors.abs().max().max():.2f} in a fit, {errors.sum().abs().max():.2f} in a sum")
+
+
+if __name__ == "__main__":
+    main()
