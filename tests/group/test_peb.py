@@ -25,6 +25,17 @@ def simulated(seed=0):
 FITS, DESIGN = simulated()
 
 
+def test_between_sd_is_the_true_scatter_without_the_measurement_error():
+    random = np.random.default_rng(0)
+    truths = random.normal(0, [0.1, 0.5, 0.3], (400, 3))
+    fits = measured(range(400), truths, 0.2, random)
+    names = list(fits[0].prior.layout.shapes)
+    group = vb.peb(fits, parameters=names[:2])
+    assert list(group.between_sd) == names[:2]
+    np.testing.assert_allclose(list(group.between_sd.values()), truths.std(axis=0)[:2], atol=0.04)
+    np.testing.assert_array_equal(list(group.between_sd.values()), group.spread["between_subjects"])
+
+
 def test_repeated_visits_match_one_dense_gaussian_model():
     random = np.random.default_rng(1)
     keys = [(person, visit) for person in range(30) for visit in ["off", "on", "again"][: 1 + person % 3]]

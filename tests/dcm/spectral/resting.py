@@ -16,23 +16,25 @@ def network(connections=("V1 <-> V5", "V5 <-> SPC"), **options):
     return vb.dcm.DCM(REGIONS, connections, spectral=True, **options)
 
 
-@cache
-def _series(seed=0, scans=400, passed=None):
-    """Each region is driven by AR(1) fluctuations, and seen through noise half as large as its signal."""
-    random = np.random.default_rng(seed)
+def simulated(a, random, scans):
+    """Each region is driven by AR(1) fluctuations, and seen through noise half as large as the signal."""
     drives = signal.lfilter([0.25], [1, -0.5], random.normal(size=(3, scans))).repeat(16, axis=1)
     design = vb.dcm.design(REGIONS, scans, 2.0).replace(inputs=dict(zip(REGIONS, drives, strict=True)))
-    parameters = {"A": TRUTH, "B": np.zeros((3, 3, 3)), "C": np.eye(3), "transit": 0, "decay": 0, "epsilon": 0}
-    bold = dense_bold(parameters, design)
-    bold += random.normal(size=bold.shape) * bold.std() / 2
+    bold = dense_bold({"A": a, "B": np.zeros((3, 3, 3)), "C": np.eye(3), "transit": 0, "decay": 0, "epsilon": 0}, design)
+    return pd.DataFrame(bold + random.normal(size=bold.shape) * bold.std() / 2, columns=REGIONS)
+
+
+@cache
+def _series(seed, scans):
+    return simulated(TRUTH, np.random.default_rng(seed), scans)
+
+
+def series(seed=0, scans=400, passed=None):
+    table = _series(seed, scans).copy()
     if passed:
-        bold = signal.sosfiltfilt(signal.butter(5, passed, "band", fs=0.5, output="sos"), bold, axis=0)
-    return pd.DataFrame(bold, columns=REGIONS)
+        table[:] = signal.sosfiltfilt(signal.butter(5, passed, "band", fs=0.5, output="sos"), table, axis=0)
+    return table
 
 
 def resting(seed=0, scans=400, passed=None):
     return vb.dcm.prepare(series(seed, scans, passed), tr=2.0)
-
-
-def series(seed=0, scans=400, passed=None):
-    return _series(seed, scans, passed).copy()

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import vbjax as vb
-from tests.dcm.spectral.resting import REGIONS, TRUTH, network, resting, series
+from tests.dcm.spectral.resting import REGIONS, TRUTH, network, resting, series, simulated
 from vbjax.dcm.spectral.simulation import predict, signal_and_noise
 
 BETWEEN = network().a & ~np.eye(3, dtype=bool)
@@ -44,10 +44,16 @@ def test_matlabs_prediction_at_its_own_estimate(reference):
     np.testing.assert_allclose(found, stored.fit.prediction["spectra"], atol=1e-10)
 
 
+def test_intervals_cover_connections_drawn_from_the_prior():
+    random = np.random.default_rng(0)
+    truths = random.normal(1 / 128, 1 / 8, (40, 3, 3)) * network().a
+    study = vb.fit_many(network(), [vb.dcm.prepare(simulated(truth, random, 300), 2.0) for truth in truths])
+    beliefs = [fit.posterior for fit in study.fits("model").values()]
+    errors = [((own.mean["A"] - truth)[BETWEEN] / own.sd["A"][BETWEEN]) for own, truth in zip(beliefs, truths, strict=True)]
+    assert np.mean(np.abs(errors) < 1.645) == pytest.approx(0.9, abs=0.07)
+
+
 def test_a_study_recovers_the_network(study):
-    fits = study.fits("full").values()
-    errors = np.array([((fit.posterior.mean["A"] - TRUTH)[BETWEEN] / fit.posterior.sd["A"][BETWEEN]) for fit in fits])
-    assert np.mean(np.abs(errors) < 1.645) > 0.8
     assert vb.compare(study.select(models=["forward", "backward"])).exceedance["forward"] > 0.95
     group = vb.peb(study.fits("full"))
     np.testing.assert_allclose(group.effects["intercept"]["A"][BETWEEN], TRUTH[BETWEEN], atol=0.08)
@@ -110,7 +116,7 @@ def test_scrubbed_scans_are_left_out(fits, priors):
     table.iloc[[0, 50, 51, 52, 200, 310, 399]] = np.nan
     fit = vb.fit(network(priors=priors), vb.dcm.prepare(table, 2.0))
     gaps = (fit.posterior.mean["A"] - fits[priors].posterior.mean["A"])[BETWEEN]
-    assert (np.abs(gaps) < fit.posterior.sd["A"][BETWEEN]).all()
+    assert (np.abs(gaps) < fits["estimated_noise"].posterior.sd["A"][BETWEEN]).all()
 
 
 @pytest.mark.parametrize("passed", [(0.01, 0.1), (0.008, 0.08)])
@@ -120,6 +126,14 @@ def test_filtered_series_give_the_same_connections(fits, passed):
     assert "filtered" in repr(fit)
     gaps = (fit.posterior.mean["A"] - plain.posterior.mean["A"])[BETWEEN]
     assert (np.abs(gaps) < plain.posterior.sd["A"][BETWEEN]).all()
+
+
+@pytest.mark.parametrize("priors", SETS)
+def test_runs_are_pooled_without_joining_their_ends(priors):
+    first, second = series(0), series(1)
+    fits = [vb.fit(network(priors=priors), [vb.dcm.prepare(run, 2.0) for run in runs]) for runs in [(first, second), (second + 9, first)]]
+    assert fits[0].free_energy == pytest.approx(fits[1].free_energy, abs=1e-6 if priors == "spm" else 1)
+    np.testing.assert_allclose(fits[0].posterior.vector, fits[1].posterior.vector, atol=0.03)
 
 
 def test_simulated_series_have_the_predicted_spectra():
