@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ NUMBER = {
     )
     for mark, other in OTHER_MARK.items()
 }
+DOUBTFUL = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 LABEL = re.compile(r"0\d+|\d{16,}")  # digits that would not survive as a number
 
 
@@ -34,29 +34,33 @@ def as_text(cells: pd.Series) -> pd.Series:
     return cells.mask(cells.isin(MISSING))
 
 
-def typed(cells: pd.Series, decimal: str | None, usual_mark: Callable[[], str | None]) -> pd.Series:
+def typed(cells: pd.Series, decimal: str | None, is_decimal: Callable[[str], bool]) -> pd.Series:
     """Numbers if every cell is one or is missing, and otherwise text.
 
     Args:
-        usual_mark: asked when the column alone cannot tell a decimal mark from one between thousands.
+        is_decimal: whether the rest of the table shows a mark to be decimal.
     """
     codes, distinct = pd.factorize(cells.to_numpy())
-    present = [cell for cell in distinct if cell not in MISSING]
-    if all(cell.lower() in TRUTH for cell in present):
+    if all(cell in MISSING or cell.lower() in TRUTH for cell in distinct):
         distinct = [TRUTH.get(cell.lower(), cell) for cell in distinct]
-        present = [cell for cell in distinct if cell not in MISSING]
-    marks = [mark for mark in marks_of(present) if decimal in (None, mark)]
+    present = [cell for cell in distinct if cell not in MISSING]
+    marks = marks_of(present)
     if not marks or (all(map(str.isdigit, present)) and any(map(LABEL.fullmatch, present))):
         return as_text(cells)
-    mark: Any = marks[0]
-    if len(marks) > 1 and (marked := next((cell for cell in present if "," in cell or "." in cell), None)):
-        mark = usual_mark()
-        if mark is None or (mark == "" and "," in "".join(present)):
+    mark = marks[0]
+    if doubtful := [cell for cell in present if DOUBTFUL.fullmatch(cell)]:
+        seen = {cell[-4] for cell in doubtful}
+        # The column, or else the table, may show that a mark is decimal. That it sets off thousands is never guessed.
+        if len(seen) == 1 and (seen == set(marks) or (len(marks) > 1 and is_decimal(*seen))):
+            (mark,) = seen
+        elif decimal in marks:
+            mark = decimal
+        else:
+            cell = min(doubtful, key=lambda cell: cell[-4] in marks)
             raise ValueError(
-                f"column {cells.name!r} has {marked!r} in row {cells.index[cells == marked][0]}, whose mark may be a "
+                f"column {cells.name!r} has {cell!r} in row {cells.index[cells == cell][0]}, whose mark may be a "
                 'decimal mark or may set off thousands; give decimal="," or decimal=".".'
             )
-        mark = mark or "."
     plain = str.maketrans({OTHER_MARK[mark]: None, mark: ".", "\u2212": "-"})
     values = np.array([np.nan if cell in MISSING else float(cell.translate(plain)) for cell in distinct])
     is_whole = (np.abs(values) < 2**53).all() and (values == values.round()).all()
