@@ -18,13 +18,13 @@ FILES += [f"spectral_simulated/fmri_{regions}regions" for regions in (6, 10)]
 
 def timed(name: str, model: vb.dcm.DCM, data: vb.dcm.Recording) -> vb.Fit:
     seconds: list[float] = []
-    while len(seconds) < 2 or (len(seconds) < 6 and sum(seconds[1:]) < 5):
+    while len(seconds) < 6 and sum(seconds[1:]) < 5 and sum(seconds) < 30:  # a long fit is not repeated
         began = time.perf_counter()
         fit = vb.fit(model, data)
         seconds.append(time.perf_counter() - began)
     print(
         f"{name}, {model.priors}: {len(fit.prior.principal_axes[1])} parameters, {fit.iterations} iterations, "
-        f"first {seconds[0]:.2f} s, warm {statistics.median(seconds[1:]):.3f} s",
+        f"first {seconds[0]:.2f} s, warm {statistics.median(seconds[1:] or [np.nan]):.3f} s",
         flush=True,
     )
     return fit

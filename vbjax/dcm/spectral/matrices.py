@@ -1,7 +1,13 @@
 """Stacks of small complex matrices, without LAPACK, whose batched calls are slow and can deadlock across threads."""
 
+from collections.abc import Callable
+from itertools import pairwise
+
 import jax.numpy as jnp
 from jax import Array, lax
+
+CHUNK_BYTES = 2**19
+STRIP = 256  # directions
 
 
 def adjoint(matrices: Array) -> Array:
@@ -35,11 +41,25 @@ def times(matrices: Array, others: Array) -> Array:
     return (matrices @ others.reshape(*matrices.shape[:2], -1)).reshape(others.shape)
 
 
-def inner_products(jacobian: Array, errors: Array) -> tuple[Array, Array]:
-    """J'J and J'e, with the directions along J's last axis."""
-    # The barrier keeps this transpose out of the product, which is then twice as fast.
-    rows = lax.optimization_barrier(jacobian.reshape(-1, jacobian.shape[-1]).T)
-    return rows @ rows.T, rows @ errors.ravel()
+def inner_products(rows_of: Callable[..., Array], parts: tuple[Array, ...], errors: Array, size: int) -> tuple[Array, Array]:
+    """J'J and J'e, where `rows_of(*parts)` gives J with its `size` directions along a last axis.
+
+    The parts and the errors have frequencies first, and are taken a few at a time so that J stays in the cache.
+    """
+    strips = list(pairwise([*range(0, max(size - STRIP // 2, 1), STRIP), size]))  # of the lower triangle
+
+    def add(totals: list[Array], chunk: tuple[Array, ...]) -> tuple[list[Array], None]:
+        # The barrier keeps this transpose out of the products, which are then twice as fast.
+        rows = lax.optimization_barrier(rows_of(*chunk[1:]).reshape(-1, size).T)
+        found = [rows @ chunk[0].ravel(), *(rows[first:last] @ rows[:last].T for first, last in strips)]
+        return [total + part for total, part in zip(totals, found, strict=True)], None
+
+    width = next((width for width in (32, 16, 8, 4, 2) if width * errors[0].size * size * 8 <= CHUNK_BYTES), 1)
+    chunks = tuple(part.reshape(-1, width, *part.shape[1:]) for part in (errors, *parts))
+    zeros = [jnp.zeros(size), *(jnp.zeros((last - first, last)) for first, last in strips)]
+    score, *sums = lax.scan(add, zeros, chunks)[0]
+    lower = jnp.concatenate([jnp.pad(part, [(0, 0), (0, size - part.shape[1])]) for part in sums])
+    return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T), score
 
 
 def whitener(matrices: Array) -> Array:

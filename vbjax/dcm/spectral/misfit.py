@@ -21,7 +21,6 @@ from vbjax.inference.evaluation import Gram
 from vbjax.inference.problem import Linearisation, Prediction, Terms
 
 FLOOR = 1 / 32  # c, as a share of the largest 1-norm of S x S
-CHUNK_BYTES = 2**22  # of the whitened Jacobian at a time
 
 
 class Metric(NamedTuple):
@@ -49,18 +48,13 @@ class Metric(NamedTuple):
             as_real(product(adjoint(self.bases), transfer)),
             as_real(product(adjoint(self.bases), self.bases.conj())),
             self.weights,
-            errors,
         )
 
-        def add(total: tuple[Array, Array], chunk: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
-            right, left, turn, weights, errors = chunk
+        def rows_of(right: Array, left: Array, turn: Array, weights: Array) -> Array:
             halves = (right.reshape(-1, len(changes)) @ changes).reshape(-1, 2, regions, regions, size).swapaxes(2, 3)
-            whitened = times(turn, plus_adjoint(times(left, halves))) * weights[:, None, ..., None]
-            return jax.tree.map(jnp.add, total, inner_products(whitened, errors)), None
+            return times(turn, plus_adjoint(times(left, halves))) * weights[:, None, ..., None]
 
-        width = next((width for width in (32, 16, 8, 4, 2) if width * errors[0].size * size * 8 <= CHUNK_BYTES), 1)
-        chunks = jax.tree.map(lambda part: part.reshape(-1, width, *part.shape[1:]), parts)
-        return lax.scan(add, (jnp.zeros((size, size)), jnp.zeros(size)), chunks)[0]
+        return inner_products(rows_of, parts, errors, size)
 
 
 @jax.tree_util.register_static

@@ -61,16 +61,14 @@ class Expansion(NamedTuple):
             inner = stacked(product(right, closing).mT) @ of_rates.swapaxes(0, 1).reshape(regions, -1)
             return times(as_real(left), inner.reshape(count, 2, regions, regions, -1).swapaxes(2, 3))
 
-        def split(parts: Array, factor: Array | None) -> Array:
+        def columns(parts: Array, factor: Array | None) -> Array:
             rows = parts.reshape(count, -1, regions)
-            return stacked(rows if factor is None else product(rows, factor)).reshape(count, 2, regions, -1, regions)
+            return stacked(rows if factor is None else product(rows, factor)).reshape(count, 2, regions, -1, regions).mT
 
-        rows = split(self.by_haemodynamics, closing)[..., None]
-        return (
-            self.resolvent.sum_over_changes(self.haemodynamics, by_rates)
-            + sum(rows[:, :, :, kind] * of_haemodynamics[:, kind, None] for kind in range(3))
-            + split(self.by_laws, turn).mT @ (of_laws / 2)
-        )
+        own_row = columns(self.by_haemodynamics, closing)[..., None, :] * jnp.eye(regions)[:, None, :, None]
+        others = jnp.concatenate([own_row.reshape(count, 2, regions, regions, -1), columns(self.by_laws, turn)], axis=-1)
+        directions = jnp.concatenate([of_haemodynamics.reshape(3 * regions, -1), of_laws / 2])
+        return self.resolvent.sum_over_changes(self.haemodynamics, by_rates) + others @ directions
 
 
 class Likelihood(Protocol):

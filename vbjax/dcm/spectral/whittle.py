@@ -38,14 +38,19 @@ class Whittle(NamedTuple):
     def linearise(self, expansion: Expansion) -> Linearisation:
         """The curvature is Fisher's information, the sum of m trace(G^-1 dG G^-1 dG)."""
         (_, value, predicted), white, ratio = self._compare(expansion.spectra)
-        regions = ratio.shape[-1]
-        changes = plus_adjoint(times(as_real(white), expansion.halves(adjoint(white))))
-        # A Hermitian matrix's real and imaginary parts are orthogonal, so their sum keeps its inner products.
-        roots = jnp.sqrt(self.counts)[:, None, None]
-        jacobian = (changes[:, 0] + changes[:, 1]) * roots[..., None]
-        curvature, gradient = inner_products(jacobian, (ratio.real - ratio.imag - jnp.eye(regions)) * roots)
-        of_gains = jnp.diagonal(jacobian, axis1=1, axis2=2).sum(axis=-1) * self.is_filtered
-        return Linearisation((), (), (Terms(value, gradient, curvature - of_gains.T @ of_gains / regions),), predicted)
+        halves, roots = expansion.halves(adjoint(white)), jnp.sqrt(self.counts)[:, None, None]
+        identity = jnp.eye(ratio.shape[-1])
+
+        def rows_of(halves: Array, white: Array, roots: Array) -> Array:
+            changes = plus_adjoint(times(white, halves))
+            # A Hermitian matrix's real and imaginary parts are orthogonal, so their sum keeps its inner products.
+            rows = changes[:, 0] + changes[:, 1]
+            by_gains = jnp.trace(rows, axis1=1, axis2=2) * self.is_filtered / len(identity)
+            return (rows - identity[..., None] * by_gains[:, None, None]) * roots[..., None]
+
+        errors = (ratio.real - ratio.imag - identity) * roots
+        curvature, gradient = inner_products(rows_of, (halves, as_real(white), roots), errors, halves.shape[-1])
+        return Linearisation((), (), (Terms(value, gradient, curvature),), predicted)
 
     def _compare(self, spectra: Array) -> tuple[Prediction, Array, Array]:
         """Also the matrices that whiten G, and the observed spectra whitened by them and by the gains."""
