@@ -9,23 +9,19 @@ import pandas as pd
 
 import vbjax as vb
 from benchmarks import action_study
-from vbjax.dcm.priors import parameter_prior
+from benchmarks.coverage import from_the_prior
+from vbjax.dcm.spectral.predictor import neural_rates
 
-SUBJECTS, STUDIES = 24, 4
-
-
-def from_the_prior(model: vb.dcm.DCM, random: np.random.Generator) -> dict[str, Any]:
-    prior = parameter_prior(model)
-    return {name: random.normal(prior.mean[name], sd) for name, sd in prior.sd.items()}
+SUBJECTS, STUDIES = 24, 3
 
 
 def study(factor: float, subjects: int, seed: int) -> vb.Study:
     """Model E2 of the action study under its default priors, fitted to data from another self-connection variance."""
     random, model, data = np.random.default_rng(seed), action_study.models("estimated_noise")["E2"], []
-    source = model.with_priors({"self_connections": {"variance": factor / 64}})
     while len(data) < subjects:
-        truth = from_the_prior(source, random)
-        if np.linalg.eigvals(truth["A"] - np.diag(np.diag(truth["A"]) + np.exp(np.diag(truth["A"])) / 2)).real.max() < -0.05:
+        truth = from_the_prior(model, random)
+        np.fill_diagonal(truth["A"], random.normal(1 / 128, np.sqrt(factor / 64), len(model.a)))
+        if np.linalg.eigvals(neural_rates(truth["A"])).real.max() < -0.05:
             truth |= {"B": truth["B"] / 8, "C": 2.0 * model.c}
             data.append(vb.simulate(model, truth, action_study.design(random), seed=random.integers(2**31), snr=4))
     return vb.fit_many(model.with_priors({"B": {"variance": 1 / 64}}), data, progress=False)
@@ -45,7 +41,8 @@ def main() -> None:
     grid = {name: [1 / 16, 1 / 4] for name in ("self_connections", "connections", "haemodynamics")}
     quick, slow = (vb.search_priors(fits, grid, method=method, progress=False) for method in ("auto", "refit"))
     errors = (quick.by_subject - slow.by_subject).dropna(axis=1)
-    print(f"Reduction less refitting: worst {errors.abs().max().max():.2f} in a fit, {errors.sum().abs().max():.2f} in a sum")
+    worst, summed = errors.abs().max().max(), errors.sum().abs().max()
+    print(f"Reduction less refitting: at worst {worst:.2f} nats in a fit, and {summed:.2f} in a study's sum")
 
 
 if __name__ == "__main__":

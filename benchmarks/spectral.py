@@ -1,4 +1,4 @@
-"""Spectral DCM against MATLAB's stored fits, and its speed: python -m benchmarks.spectral REFERENCE_FOLDER [REGIONS ...]
+"""Spectral DCM's F against MATLAB's, and its speed: python -m benchmarks.spectral REFERENCE_FOLDER [REGIONS ...]
 
 Larger networks are simulated like the stored ones: 512 scans, and every connection free.
 """

@@ -199,7 +199,10 @@ def test_gates_beyond_the_last_one_set_are_off(tmp_path):
 
 @pytest.mark.parametrize("name", ["nonlinear", "two_state"])
 def test_the_estimates_of_variants_land_on_their_own_elements(name):
-    stored, dcm = vb.io.read_dcm(DATA / f"DCM_{name}.mat"), scipy.io.loadmat(DATA / f"DCM_{name}.mat", simplify_cells=True)["DCM"]
+    stored, dcm = (
+        vb.io.read_dcm(DATA / f"DCM_{name}.mat"),
+        scipy.io.loadmat(DATA / f"DCM_{name}.mat", simplify_cells=True)["DCM"],
+    )
     assert stored.model.prior_description == "spm"
     for parameter, sd in stored.fit.posterior.sd.items():
         np.testing.assert_allclose(sd**2, np.squeeze(dense(dcm["Vp"])[parameter]))

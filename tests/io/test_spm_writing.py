@@ -10,7 +10,6 @@ import vbjax as vb
 from benchmarks.beside_spm import FCNCHK
 from tests import support
 from tests.dcm.spectral import resting
-from tests.support import DATA
 
 SPM = os.environ.get("VBJAX_SPM")
 KINDS = ["task", "two_state", "nonlinear", "stochastic", "spectral", "whittle"]
@@ -121,7 +120,9 @@ def test_spm_checks_our_fits_and_runs_peb_on_them(studies, kind, tmp_path):
     assert found["checks"][1] == pytest.approx(checks.largest_connection * (8 if kind == "two_state" else 1))
     assert found["checks"][2] == pytest.approx(2 * checks.estimable_parameters, rel=0.01)
     group = vb.peb(study, parameters="A")
-    gaps = (group.effects["intercept"]["A"].T[fit.model.a.T] - found["effects"]) / group.sd["intercept"]["A"].T[fit.model.a.T]
+    gaps = (group.effects["intercept"]["A"].T[fit.model.a.T] - found["effects"]) / group.sd["intercept"]["A"].T[
+        fit.model.a.T
+    ]
     assert np.abs(gaps).max() < 0.1
     if kind not in ("stochastic", "whittle"):  # SPM's own equations, run from the file
         (ours,) = fit.prediction.values()

@@ -13,7 +13,9 @@ from tests.support import line, line_data
 
 def exact(data, slope_variance, base_variance):
     x = data.inputs["x"]
-    return multivariate_normal(cov=slope_variance * np.outer(x, x) + base_variance + np.eye(len(x)) / 4).logpdf(data["y"])
+    return multivariate_normal(cov=slope_variance * np.outer(x, x) + base_variance + np.eye(len(x)) / 4).logpdf(
+        data["y"]
+    )
 
 
 def test_evidences_are_exact_for_a_linear_model():
@@ -23,7 +25,9 @@ def test_evidences_are_exact_for_a_linear_model():
     assert 0 < search.evidence["reduced"].mean() < 1
     for choice, total in zip(search.tried, search.by_subject.sum(), strict=True):
         slope, base = 4 * dict(choice).get("slope", 1), dict(choice).get("base", 1)
-        assert total == pytest.approx(sum(exact(own, slope, base) - exact(own, 4, 1) for own in data.values()), abs=1e-6)
+        assert total == pytest.approx(
+            sum(exact(own, slope, base) - exact(own, 4, 1) for own in data.values()), abs=1e-6
+        )
     assert vb.fit(search.model, data[0]).free_energy == pytest.approx(exact(data[0], 1 / 4, 1 / 16))
 
 

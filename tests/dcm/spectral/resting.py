@@ -20,7 +20,9 @@ def simulated(a, random, scans):
     """Each region is driven by AR(1) fluctuations, and seen through noise half as large as the signal."""
     drives = signal.lfilter([0.25], [1, -0.5], random.normal(size=(3, scans))).repeat(16, axis=1)
     design = vb.dcm.design(REGIONS, scans, 2.0).replace(inputs=dict(zip(REGIONS, drives, strict=True)))
-    bold = dense_bold({"A": a, "B": np.zeros((3, 3, 3)), "C": np.eye(3), "transit": 0, "decay": 0, "epsilon": 0}, design)
+    bold = dense_bold(
+        {"A": a, "B": np.zeros((3, 3, 3)), "C": np.eye(3), "transit": 0, "decay": 0, "epsilon": 0}, design
+    )
     return pd.DataFrame(bold + random.normal(size=bold.shape) * bold.std() / 2, columns=REGIONS)
 
 

@@ -49,7 +49,9 @@ def test_intervals_cover_connections_drawn_from_the_prior():
     truths = random.normal(1 / 128, 1 / 8, (40, 3, 3)) * network().a
     study = vb.fit_many(network(), [vb.dcm.prepare(simulated(truth, random, 300), 2.0) for truth in truths])
     beliefs = [fit.posterior for fit in study.fits("model").values()]
-    errors = [((own.mean["A"] - truth)[BETWEEN] / own.sd["A"][BETWEEN]) for own, truth in zip(beliefs, truths, strict=True)]
+    errors = [
+        ((own.mean["A"] - truth)[BETWEEN] / own.sd["A"][BETWEEN]) for own, truth in zip(beliefs, truths, strict=True)
+    ]
     assert np.mean(np.abs(errors) < 1.645) == pytest.approx(0.9, abs=0.07)
 
 
@@ -131,7 +133,10 @@ def test_filtered_series_give_the_same_connections(fits, passed):
 @pytest.mark.parametrize("priors", SETS)
 def test_runs_are_pooled_without_joining_their_ends(priors):
     first, second = series(0), series(1)
-    fits = [vb.fit(network(priors=priors), [vb.dcm.prepare(run, 2.0) for run in runs]) for runs in [(first, second), (second + 9, first)]]
+    fits = [
+        vb.fit(network(priors=priors), [vb.dcm.prepare(run, 2.0) for run in runs])
+        for runs in [(first, second), (second + 9, first)]
+    ]
     assert fits[0].free_energy == pytest.approx(fits[1].free_energy, abs=1e-6 if priors == "spm" else 1)
     np.testing.assert_allclose(fits[0].posterior.vector, fits[1].posterior.vector, atol=0.03)
 

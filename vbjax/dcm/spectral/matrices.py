@@ -41,7 +41,9 @@ def times(matrices: Array, others: Array) -> Array:
     return (matrices @ others.reshape(*matrices.shape[:2], -1)).reshape(others.shape)
 
 
-def inner_products(rows_of: Callable[..., Array], parts: tuple[Array, ...], errors: Array, size: int) -> tuple[Array, Array]:
+def inner_products(
+    rows_of: Callable[..., Array], parts: tuple[Array, ...], errors: Array, size: int
+) -> tuple[Array, Array]:
     """J'J and J'e, where `rows_of(*parts)` gives J with its `size` directions along a last axis.
 
     The parts and the errors have frequencies first, and are taken a few at a time so that J stays in the cache.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from vbjax.core.arrays import Floats
 from vbjax.dcm.spectral.features import Complexes, Spectra

@@ -66,7 +66,9 @@ class Expansion(NamedTuple):
             return stacked(rows if factor is None else product(rows, factor)).reshape(count, 2, regions, -1, regions).mT
 
         own_row = columns(self.by_haemodynamics, closing)[..., None, :] * jnp.eye(regions)[:, None, :, None]
-        others = jnp.concatenate([own_row.reshape(count, 2, regions, regions, -1), columns(self.by_laws, turn)], axis=-1)
+        others = jnp.concatenate(
+            [own_row.reshape(count, 2, regions, regions, -1), columns(self.by_laws, turn)], axis=-1
+        )
         directions = jnp.concatenate([of_haemodynamics.reshape(3 * regions, -1), of_laws / 2])
         return self.resolvent.sum_over_changes(self.haemodynamics, by_rates) + others @ directions
 
