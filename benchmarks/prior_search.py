@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from typing import Any
 
 import numpy as np
 import pandas as pd
