@@ -1,0 +1,104 @@
+"""A task's exact posterior as functions of NumPy arrays, for many points at once."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array, lax
+from scipy.linalg import block_diag
+
+from vbjax.core.arrays import Floats
+from vbjax.inference.compilation import compiled
+from vbjax.inference.density import log_joint
+from vbjax.inference.driver import Answer
+from vbjax.inference.problem import Problem, Task
+from vbjax.inference.user.tracing import trace
+
+NARROW, WIDE, WIDE_BYTES = 16, 256, 2**17  # points at a time; a problem under that size takes the wide batch
+# These call LAPACK, which can deadlock when it is vectorised and used from two threads.
+FACTORISATIONS = {"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "schur", "svd", "triangular_solve"}
+
+
+class Target:
+    """Its points hold only what varies: the coordinates that have a variance, then the precisions that are not fixed."""
+
+    def __init__(self, task: Task) -> None:
+        problem, priors = task.problem, task.problem.precision_priors
+        self.task, self.problem = task, jax.device_put(problem)
+        self.centre = np.concatenate([np.zeros_like(problem.variances), priors.centre])
+        with np.errstate(divide="ignore"):
+            variances = np.concatenate([problem.variances, 1 / (priors.shape + priors.weight)])
+        self.free = np.flatnonzero((variances > 0) & np.isfinite(variances))
+        self.prior = self.centre[self.free], np.diag(variances[self.free])  # roughly, where it is not Gaussian
+        self.width = WIDE if task.working_bytes < WIDE_BYTES else NARROW
+
+    def full(self, points: Floats) -> Floats:
+        """As `log_joint` takes them."""
+        full = np.tile(self.centre, (*points.shape[:-1], 1))
+        full[..., self.free] = points
+        return full
+
+    def gaussian(self, answer: Answer) -> tuple[Floats, Floats]:
+        """The mean and covariance at the end of a search."""
+        priors = self.task.problem.precision_priors
+        curvature = np.where(priors.shape > 0, priors.shape + priors.counts / 2, answer.precision_curvature)
+        covariance = block_diag(answer.covariance, np.diag(1 / curvature))[np.ix_(self.free, self.free)]
+        return np.concatenate([answer.coordinates, answer.log_precision])[self.free], (covariance + covariance.T) / 2
+
+    def values(self, points: Floats) -> Floats:
+        """The log joint density; -inf where the model is undefined."""
+        values = self.each(log_joint, self.full(points))
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    def each(self, function: Callable[..., Any], *arrays: Any) -> Any:
+        """`function(problem, *row)` for each row of the arrays."""
+        count = len(arrays[0])
+        places = np.arange(count + -count % self.width).reshape(-1, self.width) % count
+        batches = [[own[rows] for own in arrays] for rows in places]
+        program = compiled(batched, (function,), self.problem, *batches[0])
+        results = [program(self.problem, *batch) for batch in batches]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+
+    def slopes(self, count: int) -> Callable[[Floats], tuple[Floats, Floats]]:
+        """A function that gives the log joint density of `count` points, and its gradients."""
+        program = self._program(_forwards if self.needs_forward_mode else _in_reverse, count)
+
+        def slopes(points: Floats) -> tuple[Floats, Floats]:
+            values, gradients = map(np.asarray, program(self.problem, self.full(points)))
+            return values, gradients[:, self.free]
+
+        return slopes
+
+    @cached_property
+    def needs_forward_mode(self) -> bool:
+        """A user's model need only differentiate forwards, as a fit does.
+
+        Reverse mode fails on a loop of unknown length, and gives NaN if an input is missing at an unobserved step.
+        """
+        start = np.concatenate(self.task.problem.start)
+        try:
+            gradients = self._program(_in_reverse, NARROW)(self.problem, np.tile(start, (NARROW, 1)))[1]
+        except (ValueError, NotImplementedError):
+            return True
+        return not np.isfinite(gradients).all()
+
+    def _program(self, function: Callable[..., Any], count: int) -> Callable[..., Any]:
+        return compiled(batched, (function,), self.problem, np.zeros((count, len(self.centre))))
+
+
+def batched(function: Callable[..., Any], problem: Problem, *arrays: Array) -> Any:
+    shapes = jax.eval_shape(lambda: (problem, *(own[0] for own in arrays)))
+    if FACTORISATIONS & trace(function, *shapes).operations:
+        return lax.map(lambda row: function(problem, *row), arrays)
+    return jax.vmap(partial(function, problem))(*arrays)
+
+
+def _in_reverse(problem: Problem, point: Array) -> tuple[Array, Array]:
+    return jax.value_and_grad(log_joint, 1)(problem, point)
+
+
+def _forwards(problem: Problem, point: Array) -> tuple[Array, Array]:
+    gradient, value = jax.jacfwd(lambda at: (log_joint(problem, at),) * 2, has_aux=True)(point)
+    return value, gradient
