@@ -1,9 +1,11 @@
 """Draws of a model's unknowns, by name, and their passage to and from a sampler's points."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -63,6 +65,8 @@ class Draws:
             state_noise = np.exp(logs[..., -1])
         if task.nuisance is not None:
             nuisance = _shifted(task.nuisance, coordinates[..., size : size + len(task.nuisance.free)])
+            if fit.state_noise is not None:  # a stochastic DCM, whose precisions these are
+                names, logs, state_noise = list(fit.noise), nuisance, np.exp(nuisance[..., -1])
         noise = {name: np.exp(logs[..., names.index(name)]) for name in fit.noise_prior}
         return cls(fit, _shifted(task.prior, coordinates[..., :size] @ directions.T), noise, state_noise, nuisance)
 
@@ -79,6 +83,12 @@ class Draws:
             return coordinates + (np.log(np.stack(precisions, axis=-1)) - axes.offset) @ axes.directions
         return np.concatenate([coordinates, *(np.log(self.noise[name])[..., None] for name in task.noise_prior)], -1)
 
+    def flattened(self) -> "Draws":
+        """With one leading axis."""
+        arrays, axes = (self.vectors, self.state_noise, self.nuisance), self.vectors.ndim - 1
+        vectors, *others = jax.tree.map(lambda own: own.reshape(math.prod(own.shape[:axes]), *own.shape[axes:]), arrays)
+        return Draws(self.fit, vectors, {name: own.ravel() for name, own in self.noise.items()}, *others)
+
     @property
     def parameters(self) -> dict[str, Floats]:
         """By parameter, in the units that `vb.simulate` takes."""
@@ -87,12 +97,12 @@ class Draws:
     @property
     def elements(self) -> dict[str, Floats]:
         """By row of `fit.summary()`, and in its units."""
-        found = self.fit.in_summary_units(by_element(self.fit.posterior, self.vectors))
+        fit: Any = self.fit
+        found: Any = by_element(fit.posterior, getattr(fit, "in_summary_units", np.asarray)(self.vectors))
         found |= {f"precision[{name}]": values for name, values in self.noise.items()}
         found["state_precision"] = self.state_noise
-        if self.nuisance is not None:
-            found |= by_element(self.fit.nuisance, self.nuisance)
-        return {label: found[label] for label in self.fit.summary().index}
+        found |= {} if self.nuisance is None else by_element(fit.nuisance, self.nuisance)
+        return {label: found[label] for label in fit.summary().index}
 
     def summary(self, level: float) -> pd.DataFrame:
         half_width(level)
@@ -126,7 +136,7 @@ def _shifted(belief: Belief, shifts: Floats) -> Floats:
 def natural(belief: Belief, vectors: Floats) -> dict[str, Floats]:
     layout, leading = belief.layout, vectors.shape[:-1]
     return {
-        name: np.asarray(layout.link(name)(vectors[..., layout.slices[name]].reshape(*leading, *shape)))
+        name: np.asarray(layout.link(name)(vectors[..., layout.slices[name]].reshape(leading + shape)))
         for name, shape in layout.shapes.items()
     }
 
@@ -161,8 +171,6 @@ def prior_draws(model: Any, prior: Belief, shape: Shape, random: np.random.Gener
 
 def redrawn(prior: Belief, vectors: Floats, wanted: Mapping[str, Any], random: np.random.Generator) -> Floats:
     """With these parameters drawn afresh, each from a distribution or a value in natural units. Fixed elements stay."""
-    import jax
-
     layout, leading, changed = prior.layout, vectors.shape[:-1], vectors.copy()
     for name, given in wanted.items():
         link, place = layout.link(name), layout.slices[name]

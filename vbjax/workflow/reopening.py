@@ -12,7 +12,7 @@ from vbjax.inference import starts
 from vbjax.inference.problem import Start, Task
 from vbjax.inference.sampling import modes
 from vbjax.inference.sampling.target import Target
-from vbjax.io.saving import with_model
+from vbjax.io.saving import _with_model as with_model
 from vbjax.workflow.draws import Draws
 from vbjax.workflow.families import Tasks, is_dcm, rules
 
@@ -59,8 +59,9 @@ def task_of(fit: Fit) -> Task:
     ):
         raise ValueError("The fit's priors are not its model's, as after a reduction; fit the model with vb.fit.")
     task = starts.warm(task, fit)
-    if fit.state_noise is None:
+    if fit.state_noise is None or task.nuisance is not None:
         return task
+    # A stochastic `vb.Model` has its precisions among the coordinates, which a warm start leaves alone.
     precisions = {name: np.array(noise.value) for name, noise in fit.noise.items()}
     point = Draws(fit, fit.posterior.vector, precisions, np.array(fit.state_noise.value)).points(task)
     return task._replace(problem=task.problem._replace(start=Start(point, task.problem.start.log_precision)))
