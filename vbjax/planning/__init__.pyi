@@ -1,0 +1,10 @@
+from .model_recovery import Confusion as Confusion
+from .model_recovery import confusion as confusion
+from .parameter_recovery import Recovery as Recovery
+from .parameter_recovery import recovery as recovery
+from .predictions import PriorPredictive as PriorPredictive
+from .predictions import prior_predictive as prior_predictive
+from .ranks import Calibration as Calibration
+from .ranks import calibration as calibration
+from .sample_sizes import Power as Power
+from .sample_sizes import power as power
