@@ -39,6 +39,7 @@ class Population:
         self.model = model
         self.simulator = simulator(model, design, **{name: options[name] for name in options if name in SIMULATION_OPTIONS})
         self.prior: Belief = self.simulator.prior
+        self.inputs: dict[str, Any] = {}  # that the data keep for other models, though this one does not read them
         if not isinstance(parameters, Mapping | None):
             raise TypeError(f"parameters must map names to values or distributions; got {type(parameters).__name__}.")
         self.parameters = {name: given for name, given in (parameters or {}).items() if name in self.prior.layout.shapes}
@@ -60,7 +61,7 @@ class Population:
                     f"Only {count - len(wanted)} of {tried} draws gave usable data; narrow the priors, or give "
                     f"parameters=. {data[wanted[0]]}"
                 )
-        return Cohort(vectors, list(data.values()), tried - count)
+        return Cohort(vectors, [own.replace(inputs=self.inputs | own.inputs) for own in data.values()], tried - count)
 
 
 def _within_bounds(data: Any) -> Any:
@@ -81,7 +82,7 @@ def populations(
     require_known(parameters or (), dict.fromkeys(estimated), "parameter", "parameters")
     inputs = {name: values for own in found.values() for name, values in own.simulator.design.inputs.items()}
     for own in found.values():
-        own.simulator.further_inputs = inputs
+        own.inputs = inputs
     return found
 
 

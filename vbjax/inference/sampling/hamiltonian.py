@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vbjax.core.arrays import Floats
+from vbjax.core.arrays import Floats, Integers
+from vbjax.inference.sampling.mixture import Mixture
 
 Slopes = Callable[[Floats], tuple[Floats, Floats]]  # (chains, size) -> log densities and their gradients
 
-CHAINS = 16
+CHAINS, FEWEST = 16, 4  # in all, and for one mode
+FIRST_STEP = 0.3
 ACCEPTANCE = 0.7
 DURATION = 2.0  # of a trajectory, in the posterior's standard deviations
 MOST_STEPS = 24  # in a trajectory
 JITTER = 0.5  # of each chain's log step size: a ridge may be narrow in places
 START_SPREAD = 0.2  # in Laplace's standard deviations; its full width leaves a curved ridge far behind
 DIVERGENCE = 1000.0  # nats of error in the energy
-METRIC_UPDATES = 6
+DISCARDED = 0.4
 LEAST_SHRINKAGE = 0.01
 
 
@@ -32,11 +34,6 @@ class Trace(NamedTuple):
     def is_stuck(self) -> bool:
         return len(np.unique(self.values)) < 2 * CHAINS
 
-    @property
-    def unmixed(self) -> float:
-        """The largest share of any element's variance that lies between chains, and not within them."""
-        return float((self.points.mean(axis=0).var(axis=0) / self.cloud.var(axis=0)).max())
-
     def covariance(self, guess: Floats) -> Floats:
         """Shrunk towards `guess` by the share of their difference that is noise, as two halves of the chains show."""
         whiten = np.linalg.inv(np.linalg.cholesky(guess)).T
@@ -46,55 +43,59 @@ class Trace(NamedTuple):
         shrinkage = np.clip(np.sum((first - second) ** 2) / np.sum((first + second) ** 2), LEAST_SHRINKAGE, 1)
         return shrinkage * guess + (1 - shrinkage) * np.cov(self.cloud.T)
 
-    def last(self, share: float) -> "Trace":
-        return Trace(*(part[int(len(part) * (1 - share)) :] for part in self))
-
-
-def joined(traces: list[Trace], axis: int = 0) -> Trace:
-    return Trace(*(np.concatenate(parts, axis) for parts in zip(*traces, strict=True)))
-
 
 class Chains:
-    """Chains that start near one mode. Work is counted in leapfrog steps, each one gradient of every chain."""
+    """A group of chains for each mode, with its own metric and step size. Work is counted in gradients of the batch."""
 
-    def __init__(self, slopes: Slopes, mode: Floats, covariance: Floats, random: np.random.Generator) -> None:
-        self.slopes, self.random, self.laplace = slopes, random, covariance
-        self.root, self.step = np.linalg.cholesky(covariance), 0.3
-        near = mode + START_SPREAD * random.standard_normal((CHAINS, len(mode))) @ self.root.T
-        self.points = np.where(np.isfinite(slopes(near)[0])[:, None], near, mode)
+    def __init__(self, slopes: Slopes, start: Mixture, random: np.random.Generator) -> None:
+        self.slopes, self.start, self.random = slopes, start, random
+        self.groups = _allotted(start.shares)
+        self.scatters, self.steps = start.scatters, np.full(len(start.shares), FIRST_STEP)
+        modes, roots = start.means[self.groups], np.linalg.cholesky(start.scatters)[self.groups]
+        near = modes + START_SPREAD * _times(roots, random.standard_normal(modes.shape))
+        self.points = np.where(np.isfinite(slopes(near)[0])[:, None], near, modes)
         self.values, self.gradients = slopes(self.points)
-        self.history: list[Trace] = []
+        self.history: list[tuple[Floats, Floats]] = []
+        self.work, self.travel = 0, 0.0
 
-    def warm_up(self, steps: int) -> None:
-        for _ in range(METRIC_UPDATES):
+    @property
+    def trace(self) -> Trace:
+        """The later states; the earlier ones were still spreading out."""
+        return Trace(*map(np.array, zip(*self.history[int(len(self.history) * DISCARDED) :], strict=True)))
+
+    def fitted(self) -> Mixture:
+        """A component for each group."""
+        trace = self.trace
+        parts = [Trace(*(own[:, self.groups == group] for own in trace)) for group in range(len(self.steps))]
+        scatters = [part.covariance(guess) for part, guess in zip(parts, self.start.scatters, strict=True)]
+        return Mixture(np.ones(len(parts)), np.array([part.cloud.mean(axis=0) for part in parts]), np.array(scatters))
+
+    def run_until(self, work: int) -> None:
+        """The metric and the step sizes adapt ever more slowly."""
+        while self.work < work:
             if self.history:
-                self.root = np.linalg.cholesky(joined(self.history).last(2 / 3).covariance(self.laplace))
-            self.sample(steps // METRIC_UPDATES, gain=0.8)
+                self.scatters = self.fitted().scatters
+            roots, end = np.linalg.cholesky(self.scatters)[self.groups], max(self.work + 80, 1.3 * self.work)
+            while self.work < min(end, work):
+                count = int(np.clip(round(DURATION / self.steps.min()), 2, MOST_STEPS))
+                chances = np.bincount(self.groups, self._move(roots, count)) / np.bincount(self.groups)
+                self.steps = self.steps * np.exp((chances - ACCEPTANCE) / (1 + len(self.history) / 25))
+                self.history.append((self.points, self.values))
+                self.work, self.travel = self.work + count, self.travel + count * self.steps[0]
 
-    def sample(self, steps: int, gain: float = 0.0) -> Trace:
-        """`gain` is how fast the step size adapts."""
-        kept = []
-        while steps > 0:
-            count = int(np.clip(round(DURATION / self.step), 2, MOST_STEPS))
-            self.step *= np.exp(gain * (self._move(count) - ACCEPTANCE))
-            kept.append(Trace(self.points[None], self.values[None]))
-            steps -= count
-        self.history += kept
-        return joined(kept)
-
-    def _move(self, count: int) -> float:
-        """One trajectory of each chain. Gives the mean probability of acceptance."""
-        random, root = self.random, self.root
-        steps = self.step * np.exp(JITTER * random.standard_normal((CHAINS, 1)))
+    def _move(self, roots: Floats, count: int) -> Floats:
+        """One trajectory of each chain. Gives their probabilities of acceptance."""
+        random = self.random
+        steps = self.steps[self.groups, None] * np.exp(JITTER * random.standard_normal((CHAINS, 1)))
         momenta = random.standard_normal(self.points.shape)
         before = self.values - (momenta**2).sum(axis=1) / 2
         points, values, gradients, is_lost = self.points, self.values, self.gradients, np.zeros(CHAINS, bool)
         with np.errstate(all="ignore"):
             for _ in range(count):
-                momenta = momenta + steps / 2 * gradients @ root
-                points = np.where(is_lost[:, None], self.points, points + steps * momenta @ root.T)
+                momenta = momenta + steps / 2 * _times(roots.mT, gradients)
+                points = np.where(is_lost[:, None], self.points, points + steps * _times(roots, momenta))
                 values, gradients = self.slopes(points)
-                momenta = momenta + steps / 2 * gradients @ root
+                momenta = momenta + steps / 2 * _times(roots.mT, gradients)
                 gain = values - (momenta**2).sum(axis=1) / 2 - before
                 # A diverging chain is parked, since a wild point can slow the whole batch.
                 is_lost |= ~(gain > -DIVERGENCE)
@@ -103,4 +104,16 @@ class Chains:
         self.values = np.where(accepted, values, self.values)
         self.points = np.where(accepted[:, None], points, self.points)
         self.gradients = np.where(accepted[:, None], gradients, self.gradients)
-        return float(chances.mean())
+        return chances
+
+
+def _times(matrices: Floats, vectors: Floats) -> Floats:
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+def _allotted(shares: Floats) -> Integers:
+    """Each chain's mode. Laplace's shares are rough, so they are evened out."""
+    counts = np.full(len(shares), FEWEST)
+    while counts.sum() < CHAINS:
+        counts[np.argmax(np.sqrt(shares) / counts)] += 1
+    return np.repeat(np.arange(len(shares)), counts)

@@ -1,12 +1,25 @@
 """Importance weights, held as logarithms: their mean, their worth, and the weight of their tail."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from vbjax.core.arrays import Floats, Integers
 
+KEPT = 4000  # draws of the posterior
 LARGEST_K = 0.7  # past this, no practical number of draws gives a reliable mean
 FLAT = 1e-8  # weights that differ by less than this share are equal but for rounding
+
+
+class Estimate(NamedTuple):
+    log_evidence: float
+    standard_error: float
+    pareto_k: float
+    points: Floats  # of equal weight
+    method: str
+    runs: tuple[float, ...] = ()
+    problem: str = ""  # why the numbers cannot be relied on
 
 
 def log_mean(log_weights: Floats) -> tuple[float, float]:

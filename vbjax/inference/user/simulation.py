@@ -1,6 +1,7 @@
 """Runs a `vb.Model` forwards: its predictions given the data, or new data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from vbjax.core.arrays import Floats
+from vbjax.core.arrays import Floats, Integers
 from vbjax.core.data import Data
 from vbjax.core.errors import listed
 from vbjax.core.model import Model
@@ -19,6 +20,8 @@ from vbjax.inference.user import steps
 from vbjax.inference.user.design import Design, end_to_end
 from vbjax.inference.user.functions import Frozen, Functions, freeze
 from vbjax.inference.user.results import require_indices_in_range
+
+WIDEST, MOST_STEPS = 128, 2**18  # data sets drawn at a time, and their steps together
 
 
 def frozen_for(model: Model, data: Data, feedback: Callable[..., Any] | None = None) -> Frozen:
@@ -42,18 +45,26 @@ def predict(model: Model, vector: Floats, data: Data, states: Floats | None = No
 
 
 def draw(
-    model: Model, frozen: Frozen, vector: Floats, data: Data, noise_sd: Mapping[str, float], state_sd: float, seed: int
-) -> tuple[dict[str, Floats], dict[str, Any]]:
-    """New observations at every step, and the inputs that feedback gave."""
+    model: Model, frozen: Frozen, vectors: Floats, data: Data, sds: Floats, seeds: Integers
+) -> Iterator[tuple[dict[str, Floats], dict[str, Any]]]:
+    """For each row of the arrays: new observations at every step, and the inputs that feedback gave.
+
+    `sds` are the noise's, by source and then for the states.
+    """
     # A source with no observations at all only gives the design, and is drawn in full.
     seen = {name: values for name, values in data.observations.items() if not np.isnan(values).all()}
-    sds = np.array([*(noise_sd.get(name, 1.0) for name in model.sources), state_sd])
-    arguments = frozen.functions, _by_run(model, vector, data), _design(frozen, data, seen), sds, np.asarray(seed)
-    values, fed, bad_index = jax.tree.map(
-        lambda padded: end_to_end(np.asarray(padded), data), compiled(_draw, (), *arguments)(*arguments)
-    )
-    require_indices_in_range(bad_index, frozen, data.replace(observations=values, inputs=data.inputs | fed))
-    return {name: values[name].astype(float) for name in model.sources}, fed
+    design, count = _design(frozen, data, seen), len(vectors)
+    width = 1 if count == 1 else max(1, min(WIDEST, MOST_STEPS // design.moves.size))
+    parameters = _by_run(model, vectors, data)
+    for first in range(0, count, width):
+        rows = np.arange(first, first + width) % count
+        arguments = frozen.functions, parameters[rows], design, sds[rows], seeds[rows]
+        drawn = jax.device_get(compiled(_draw_each, (), *arguments)(*arguments))
+        leaves, structure = jax.tree.flatten(drawn)
+        for own in islice(zip(*leaves, strict=True), count - first):
+            values, fed, bad_index = structure.unflatten([end_to_end(padded, data) for padded in own])
+            require_indices_in_range(bad_index, frozen, data.replace(observations=values, inputs=data.inputs | fed))
+            yield {name: values[name].astype(float) for name in model.sources}, fed
 
 
 def _design(frozen: Frozen, data: Data, observations: Mapping[str, Floats]) -> Design:
@@ -65,13 +76,17 @@ def _design(frozen: Frozen, data: Data, observations: Mapping[str, Floats]) -> D
 
 
 def _by_run(model: Model, vector: Floats, data: Data) -> Floats:
-    return vector[per_run_prior(model.converted_priors.gaussian, model.per_run, len(data.run_lengths))[1]]
+    return vector[..., per_run_prior(model.converted_priors.gaussian, model.per_run, len(data.run_lengths))[1]]
 
 
 def _predict(functions: Functions, parameters: Array, design: Design, states: Any) -> tuple[tuple[Array, ...], Array]:
     states = steps.roll_out(functions, parameters, design) if states is None else states
     predictions = steps.observe_all(functions, states, parameters, design)
     return steps.expectations(functions, predictions), steps.bad_indices(functions, states, parameters, design)
+
+
+def _draw_each(functions: Functions, parameters: Array, design: Design, sds: Array, seeds: Array) -> Any:
+    return steps.over_runs(lambda own, sd, seed: _draw(functions, own, design, sd, seed), parameters, sds, seeds)
 
 
 def _draw(functions: Functions, parameters: Array, design: Design, sds: Array, seed: Array) -> tuple[Any, Any, Array]:
