@@ -49,7 +49,9 @@ def solve(p, data, two_state=False, full=False, **scanner):
     path = [np.zeros(size + 4 * n + len(readout))]
     for same in np.split(inputs, 1 + np.flatnonzero(np.diff(inputs, axis=0).any(axis=1))):
         times = data.bin_width * np.arange(1, len(same) + 1)
-        path += list(solve_ivp(rates, (0, times[-1]), path[-1], t_eval=times, args=(same[0],), rtol=1e-8, atol=1e-10).y.T)
+        path += list(
+            solve_ivp(rates, (0, times[-1]), path[-1], t_eval=times, args=(same[0],), rtol=1e-8, atol=1e-10).y.T
+        )
     path, regions = np.array(path), size + np.arange(n)
     bins = 16 * np.arange(data.steps)[:, None] + np.maximum(np.round(data.delays / data.bin_width), 1).astype(int) - 1
     bold = signal(p, path[bins, regions + 2 * n], path[bins, regions + 3 * n], **scanner)

@@ -52,7 +52,9 @@ def test_the_log_joint_is_that_of_a_dense_gaussian(rhos):
     data, precisions = runs(), np.array([2.0, 3.0, 9.0])
     task = DCMTasks()(network() if len(rhos) else network().with_priors({"autocorrelation": 0}), data)
     point, variances = point_at(task, rhos, precisions), task.problem.variances
-    expected = dense_log_likelihood(data, vb.predict(network(), TRUTH, data)["bold"], np.r_[rhos, 0, 0, 0][:3], precisions)
+    expected = dense_log_likelihood(
+        data, vb.predict(network(), TRUTH, data)["bold"], np.r_[rhos, 0, 0, 0][:3], precisions
+    )
     expected += norm.logpdf(point[:-3][variances > 0], 0, np.sqrt(variances[variances > 0])).sum()
     means, spreads = np.transpose([prior.parameters for prior in task.noise_prior.values()])
     expected += norm.logpdf(point[-3:], means, np.sqrt(spreads)).sum()

@@ -9,7 +9,9 @@ from tests.support import INPUTS, REGIONS, TRUTH, dense_bold, events, network
 def design(scans, **options):
     """The last block lasts until the end, so that activity would carry over."""
     table = pd.concat([events(scans), pd.DataFrame({"onset": [2 * scans - 8], "duration": 8, "trial_type": "attend"})])
-    return vb.dcm.design(REGIONS, scans, 2.0, table, **{"inputs": INPUTS, "centre": False, "slice_times": [0, 1, 2]} | options)
+    return vb.dcm.design(
+        REGIONS, scans, 2.0, table, **{"inputs": INPUTS, "centre": False, "slice_times": [0, 1, 2]} | options
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"gates": {"SPC": ["V1 -> V5"]}, "integration": "spm"}])
@@ -45,7 +47,9 @@ def test_runs_share_one_scale_and_one_centre_but_not_their_baselines(tmp_path):
     assert (fit.posterior.sd["B"] <= study["one", "model"].posterior.sd["B"]).all()
     vb.save(fit, tmp_path / "fit.nc")
     loaded = vb.load(tmp_path / "fit.nc")
-    np.testing.assert_allclose(vb.predict(network(), fit.posterior.mean, loaded.data)["bold"], fit.prediction["bold"], atol=1e-6)
+    np.testing.assert_allclose(
+        vb.predict(network(), fit.posterior.mean, loaded.data)["bold"], fit.prediction["bold"], atol=1e-6
+    )
     assert "80, 120 scans" in repr(loaded.data)
 
 

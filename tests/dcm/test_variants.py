@@ -20,7 +20,10 @@ def design(**options):
 
 def drawn(model):
     prior, random = parameter_prior(model), np.random.default_rng(0)
-    values = {name: mean + np.minimum(prior.sd[name], 0.5) * random.normal(size=mean.shape) for name, mean in prior.mean.items()}
+    values = {
+        name: mean + np.minimum(prior.sd[name], 0.5) * random.normal(size=mean.shape)
+        for name, mean in prior.mean.items()
+    }
     return values | {"C": 1.5 * model.c}
 
 

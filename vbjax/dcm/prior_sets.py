@@ -23,4 +23,6 @@ class PriorSet(NamedTuple):
     power_law_variances: tuple[float, float]  # of a spectral model's log amplitudes and log exponents
 
 
-PRIOR_SETS = MappingProxyType({DEFAULT_PRIORS: PriorSet(None, 1 / 4, (4.0, 1.0)), "spm": PriorSet(SPM_NOISE, 0.0, (1 / 64, 1 / 64))})
+PRIOR_SETS = MappingProxyType(
+    {DEFAULT_PRIORS: PriorSet(None, 1 / 4, (4.0, 1.0)), "spm": PriorSet(SPM_NOISE, 0.0, (1 / 64, 1 / 64))}
+)

@@ -48,7 +48,9 @@ def conclude(task: Task, search: Search, outcome: Outcome, settings: dict[str, A
     if task.nuisance is not None:
         own, means = slice(size, size + len(task.nuisance.free)), task.nuisance.vector.copy()
         means[task.nuisance.free] += answer.coordinates[own] * validity
-        further["nuisance"] = replace(task.nuisance, vector=means, covariance=np.multiply(answer.covariance[own, own], validity))
+        further["nuisance"] = replace(
+            task.nuisance, vector=means, covariance=np.multiply(answer.covariance[own, own], validity)
+        )
     return task.finish(
         answer.extras,
         free_energy=float(answer.free_energy) * validity,

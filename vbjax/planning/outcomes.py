@@ -1,7 +1,7 @@
 """Fits to simulated subjects, and the count of what went wrong."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from vbjax.workflow.fitting import fit_many
 from vbjax.workflow.reopening import for_prepared_data, require_count, require_laplace
 
 
-def fitted(models: Mapping[Hashable, Any], data: list[Data], options: Mapping[str, Any]) -> Study:
+def fitted(models: Mapping[Any, Any], data: list[Data], options: Mapping[str, Any]) -> Study:
     """A fit that does not converge counts like the rest, as it would in a real study. Plans report how many did not."""
     for model in models.values():
         require_laplace(model, "Planning")
@@ -50,7 +50,8 @@ class Tally(NamedTuple):
         return Tally(*map(int, np.add(self, (len(entries), len(entries) - len(answers), unconverged, redrawn))))
 
     def __str__(self) -> str:
-        return f"{self.fits} fits: {self.failed} failed and {self.unconverged} did not converge.{redrawn_note(self.redrawn)}"
+        counts = f"{self.fits} fits: {self.failed} failed and {self.unconverged} did not converge."
+        return counts + redrawn_note(self.redrawn)
 
 
 def redrawn_note(count: int) -> str:
@@ -74,7 +75,9 @@ class Estimates(NamedTuple):
     tally: Tally
 
     @classmethod
-    def run(cls, model: Any, source: Population, count: int, seed: int, options: Mapping[str, Any], with_noise: bool) -> "Estimates":
+    def run(
+        cls, model: Any, source: Population, count: int, seed: int, options: Mapping[str, Any], with_noise: bool
+    ) -> "Estimates":
         require_count("count", count, 10)
         cohort = source.draw(count, np.random.default_rng(seed), with_noise=with_noise)
         study = fitted({"model": model}, cohort.data, options)

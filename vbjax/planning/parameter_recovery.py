@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vbjax.core.arrays import Floats
 from vbjax.core.links import JOINT, half_width
 from vbjax.core.study import Study
 from vbjax.planning.outcomes import Estimates, Tally, share_error
@@ -38,7 +37,10 @@ class Recovery:
         `rank_correlation` is Spearman's, which a few extreme values do not sway.
         """
         errors, count, columns = self.estimate - self.truth, len(self.truth), {}
-        pairs = {"correlation": (self.truth, self.estimate), "rank_correlation": (self.truth.rank(), self.estimate.rank())}
+        pairs = {
+            "correlation": (self.truth, self.estimate),
+            "rank_correlation": (self.truth.rank(), self.estimate.rank()),
+        }
         for name, pair in pairs.items():
             first, second = map(_standardised, pair)
             columns[name] = value = (first * second).mean()
@@ -83,7 +85,9 @@ def recovery(
         options: those of `vb.simulate`; and `search`, `starts`, `max_iterations` and `progress`, for `vb.fit_many`.
     """
     width = half_width(level)
-    found = Estimates.run(model, population(generator or model, design, parameters, options), count, seed, options, False)
+    found = Estimates.run(
+        model, population(generator or model, design, parameters, options), count, seed, options, False
+    )
     prior, layout = found.prior, found.prior.layout
     means = np.array([posterior.vector for posterior in found.posteriors])
     sds = np.zeros_like(means)
@@ -96,7 +100,9 @@ def recovery(
     for name, place in layout.slices.items():
         link, shape = layout.link(name), layout.shapes[name]
         if any(step in JOINT for step, _ in link.steps):  # its elements' intervals do not follow from their own ends
-            each = [link.marginals(own.mean[name], own.full_covariance[place, place], level) for own in found.posteriors]
+            each = [
+                link.marginals(own.mean[name], own.full_covariance[place, place], level) for own in found.posteriors
+            ]
             labels = layout.element_labels(name, link.natural_shape(shape))
             for table, part in (estimate, "median"), (lower, "lower"), (upper, "upper"):
                 table[labels] = np.reshape([getattr(own, part) for own in each], (len(each), -1))

@@ -1,6 +1,5 @@
 """Simulated subjects: their true parameters and their data."""
 
-import warnings
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,12 +8,9 @@ import numpy as np
 from vbjax.core.arrays import Floats
 from vbjax.core.belief import Belief
 from vbjax.core.data import Data
-from vbjax.core.errors import FitWarning, listed, require_known
-from vbjax.core.fit import Fit, Status
-from vbjax.core.study import Study
+from vbjax.core.errors import listed, require_known
 from vbjax.workflow.draws import prior_draws, redrawn
-from vbjax.workflow.fitting import fit_many
-from vbjax.workflow.reopening import for_prepared_data, require_count, require_laplace
+from vbjax.workflow.reopening import require_laplace
 from vbjax.workflow.simulators import simulator
 
 FIT_OPTIONS = ("search", "starts", "max_iterations", "progress")
@@ -33,29 +29,35 @@ class Cohort(NamedTuple):
 class Population:
     """Parameters follow the model's priors, but for those in `parameters`. `options` may hold those for fits too."""
 
-    def __init__(self, model: Any, design: Any, parameters: Mapping[str, Any] | None, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, model: Any, design: Any, parameters: Mapping[str, Any] | None, options: Mapping[str, Any]
+    ) -> None:
         require_laplace(model, "Planning")
         require_known(options, ["parameters", "seed", *SIMULATION_OPTIONS, *FIT_OPTIONS], "option", "this plan")
         self.model = model
-        self.simulator = simulator(model, design, **{name: options[name] for name in options if name in SIMULATION_OPTIONS})
+        self.simulator = simulator(
+            model, design, **{name: options[name] for name in options if name in SIMULATION_OPTIONS}
+        )
         self.prior: Belief = self.simulator.prior
         self.inputs: dict[str, Any] = {}  # that the data keep for other models, though this one does not read them
         if not isinstance(parameters, Mapping | None):
             raise TypeError(f"parameters must map names to values or distributions; got {type(parameters).__name__}.")
-        self.parameters = {name: given for name, given in (parameters or {}).items() if name in self.prior.layout.shapes}
+        self.parameters = {
+            name: given for name, given in (parameters or {}).items() if name in self.prior.layout.shapes
+        }
 
     def draw(self, count: int, random: np.random.Generator, shifts: Any = 0.0, with_noise: bool = False) -> Cohort:
         """`shifts` are added to the unconstrained vectors. `with_noise` draws the noise's size from its prior too."""
         if count > MOST_SUBJECTS:
             raise ValueError(f"A plan simulates up to {MOST_SUBJECTS:,} data sets at a time; this needs {count:,}.")
-        vectors, data = np.zeros((count, len(self.prior.vector))), {}
+        vectors, data = np.zeros((count, len(self.prior.vector))), dict[int, Any]()
         shifts, wanted, tried = vectors + shifts, np.arange(count), 0
         while len(wanted):
             drawn = prior_draws(self.model, self.prior, wanted.shape, random)
             vectors[wanted] = redrawn(self.prior, drawn, self.parameters, random) + shifts[wanted]
             found = map(_within_bounds, self.simulator.many(vectors[wanted], random, with_noise))
             data.update(zip(wanted.tolist(), found, strict=True))
-            tried, wanted = tried + len(wanted), np.array([at for at in wanted if isinstance(data[at], Exception)], int)
+            tried, wanted = tried + len(wanted), wanted[[isinstance(data[at], ValueError) for at in wanted.tolist()]]
             if tried >= PATIENCE and count - len(wanted) < LEAST_YIELD * tried:
                 raise ValueError(
                     f"Only {count - len(wanted)} of {tried} draws gave usable data; narrow the priors, or give "

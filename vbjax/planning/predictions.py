@@ -57,7 +57,7 @@ class PriorPredictive:
         rows = {}
         for label, (values, is_binary) in self.series.items():
             for statistic, measure in (("mean", np.nanmean), ("sd", np.nanstd))[: 2 - is_binary]:
-                each = measure(values, axis=0)  # type: ignore[operator]
+                each = measure(values, axis=0)
                 limits = np.quantile(each, [(1 - level) / 2, 0.5, (1 + level) / 2])
                 rows[label, statistic] = each.mean(), each.std(ddof=1) / np.sqrt(len(each)), *limits
         index = pd.MultiIndex.from_tuples(list(rows), names=["series", "statistic"])
@@ -69,14 +69,20 @@ class PriorPredictive:
 
 
 def prior_predictive(
-    model: Any, design: Any, count: int = 200, *, parameters: Mapping[str, Any] | None = None, seed: int = 0, **options: Any
+    model: Any,
+    design: Any,
+    count: int = 200,
+    *,
+    parameters: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    **options: Any,
 ) -> PriorPredictive:
     """Simulate `count` data sets, with parameters and any stated noise priors drawn afresh for each.
 
     Args:
         design: as for `vb.simulate`.
         parameters: distributions or values, in natural units, to draw from in place of the priors.
-        options: `precision`, `state_precision`, `snr`, `autocorrelation`, `feedback` and `replay`, as for `vb.simulate`.
+        options: those of `vb.simulate`, such as `precision` and `feedback`.
     """
     require_count("count", count, 2)
     source = population(model, design, parameters, options)

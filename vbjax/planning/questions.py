@@ -47,7 +47,9 @@ class EffectQuestion:
         if self.covariate == "continuous":
             self.values = random.standard_normal(shape).ravel()
         else:
-            self.values = np.broadcast_to(np.arange(shape[1]) % 2 - 0.5 if self.covariate == "groups" else 1.0, shape).ravel()
+            self.values = np.broadcast_to(
+                np.arange(shape[1]) % 2 - 0.5 if self.covariate == "groups" else 1.0, shape
+            ).ravel()
         cohort = self.source.draw(len(self.values), random, np.outer(self.values, self.effect))
         return cohort.data, cohort.redrawn
 
@@ -64,7 +66,10 @@ class EffectQuestion:
         if len(fits) < 3 or not (is_mean or np.ptp(values)):
             return np.zeros(len(self.tests))
         design = None if is_mean else pd.DataFrame({"covariate": values}, list(fits))
-        group, name = peb(fits, design, parameters=self.tests, priors=self.priors), INTERCEPT if is_mean else "covariate"
+        group, name = (
+            peb(fits, design, parameters=self.tests, priors=self.priors),
+            INTERCEPT if is_mean else "covariate",
+        )
         return (group.posterior.mean[name] - group.prior.mean[name]) / group.posterior.sd[name]
 
 

@@ -68,7 +68,7 @@ def calibration(
     """Simulation-based calibration: draw truths from the priors, fit their data, and rank each truth in its posterior.
 
     Args:
-        design: as for `vb.simulate`. A noise prior that the model states is drawn from too, unless `precision` is given.
+        design: as for `vb.simulate`. A stated noise prior is drawn from too, unless `precision` is given.
         generator: another model with the same parameters, to simulate from.
         options: those of `vb.simulate`; and `search`, `starts`, `max_iterations` and `progress`, for `vb.fit_many`.
     """

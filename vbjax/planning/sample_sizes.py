@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from vbjax.core.data import Data
 from vbjax.core.errors import FitWarning
 from vbjax.core.links import half_width
-from vbjax.core.runs import join, split
+from vbjax.core.runs import split
 from vbjax.planning.outcomes import Tally, fitted, share_error
 from vbjax.planning.questions import EffectQuestion, ModelQuestion
 from vbjax.workflow.reopening import require_count
@@ -22,7 +22,7 @@ FITS_AT_A_TIME = 4096
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Power:
-    """`table` has a row for each test, number of trials and number of subjects: the `power` and its Monte Carlo `error`.
+    """`table` has a row by test, trials and subjects, with the `power` and its Monte Carlo `error`.
 
     A test is a parameter with an effect, or one criterion of model comparison.
     """
@@ -38,7 +38,9 @@ class Power:
         def fewest(rows: pd.DataFrame) -> float:
             return rows.subjects[(rows.power >= power)[::-1].cummin()[::-1]].min()
 
-        return self.table.groupby(["test", "trials"], sort=False)[["subjects", "power"]].apply(fewest).rename("subjects")
+        return (
+            self.table.groupby(["test", "trials"], sort=False)[["subjects", "power"]].apply(fewest).rename("subjects")
+        )
 
     def __repr__(self) -> str:
         table = self.table.assign(text=self.table.power.map("{:.2f}".format) + self.table.error.map(" ± {:.2f}".format))
@@ -102,10 +104,15 @@ def power(
                 tally = tally.including(study, redrawn)
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore", FitWarning)
-                    hits += question.answer(study, [[row[:size] for size in sizes] for row in people], level).sum(axis=0)
+                    hits += question.answer(study, [[row[:size] for size in sizes] for row in people], level).sum(
+                        axis=0
+                    )
                 bar.update(len(people))
             for test, column in zip(question.tests, hits.T, strict=True):
-                rows += [(test, label, *own) for own in zip(sizes, column / repeats, share_error(column, repeats), strict=True)]
+                rows += [
+                    (test, label, *own)
+                    for own in zip(sizes, column / repeats, share_error(column, repeats), strict=True)
+                ]
     return Power(pd.DataFrame(rows, columns=["test", "trials", "subjects", "power", "error"]), level, repeats, tally)
 
 
@@ -117,7 +124,12 @@ def _counts(name: str, given: Any, least: int) -> list[int]:
 
 
 def _designs(design: Any, trials: Any) -> dict[Hashable, Any]:
-    if isinstance(design, Mapping) and trials is None and design and all(isinstance(own, Data | list | tuple) for own in design.values()):
+    if (
+        isinstance(design, Mapping)
+        and trials is None
+        and design
+        and all(isinstance(own, Data | list | tuple) for own in design.values())
+    ):
         return dict(design)
     runs = list(design) if isinstance(design, list | tuple) else [design]
     if not runs or not all(isinstance(run, Data) for run in runs):

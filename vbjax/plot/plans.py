@@ -25,12 +25,14 @@ def prior_predictive(result: PriorPredictive) -> Figure:
     shown = list(every.items())[:MOST_SERIES]
     size = 10, 1 + 1.7 * len(shown)
     figure, panels = plt.subplots(len(shown), 2, squeeze=False, figsize=size, width_ratios=[4, 1], layout="constrained")
-    legend = {}
+    legend: Any = {}
     for (course, means), (label, (values, is_binary)) in zip(panels, shown, strict=True):
         steps = np.arange(len(values))
         if is_binary:
             share, error = values.mean(axis=1), values.std(axis=1) / np.sqrt(values.shape[1])
-            course.fill_between(steps, share - 2 * error, share + 2 * error, color=GREY, alpha=0.4, linewidth=0, label="± 2 errors")
+            course.fill_between(
+                steps, share - 2 * error, share + 2 * error, color=GREY, alpha=0.4, linewidth=0, label="± 2 errors"
+            )
             course.plot(share, color="black", linewidth=1, label="share of data sets")
             course.set_ylim(0, 1)
         else:
@@ -70,7 +72,9 @@ def recovery(result: Recovery) -> Figure:
         axes.plot(ends, ends, color="black", linewidth=0.6, linestyle="--")
         varies = np.isfinite(row.rank_correlation)
         correlation = f"\nrank correlation {row.rank_correlation:.2f} ± {row.rank_correlation_error:.2f}" * int(varies)
-        axes.set_title(f"{plain(name)}{correlation}\ncoverage {row.coverage:.2f} ± {row.coverage_error:.2f}", fontsize=9)
+        axes.set_title(
+            f"{plain(name)}{correlation}\ncoverage {row.coverage:.2f} ± {row.coverage_error:.2f}", fontsize=9
+        )
     figure.supxlabel(f"True value{_part(panels, table)}", fontsize=10)
     figure.supylabel("Posterior median", fontsize=10)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False, fontsize=9)
@@ -93,7 +97,9 @@ def calibration(result: Calibration) -> Figure:
         gaps = np.arange(1, len(ranks) + 1) / len(ranks) - ranks
         axes.plot(np.r_[0, ranks, 1], np.r_[0, gaps, 0], color=BLUE if row.passed else VERMILION)
         verdict = "passed" if row.passed else "failed"
-        axes.set_title(f"{plain(name)}: {verdict}\n90% coverage {row.coverage:.2f} ± {row.coverage_error:.2f}", fontsize=9)
+        axes.set_title(
+            f"{plain(name)}: {verdict}\n90% coverage {row.coverage:.2f} ± {row.coverage_error:.2f}", fontsize=9
+        )
     figure.supxlabel(f"Rank of the truth in the posterior{_part(panels, table)}", fontsize=10)
     figure.supylabel("Excess share of ranks below", fontsize=10)
     return figure
@@ -124,8 +130,13 @@ def power(result: Power, target: float = 0.8) -> Figure:
     for test, axes in panels.items():
         by_trials = result.table[result.table.test == test].groupby("trials", sort=False)
         for index, (trials, rows) in enumerate(by_trials):
-            colour, marker = plt.get_cmap("viridis")(0.85 * index / max(len(by_trials) - 1, 1)), MARKERS[index % len(MARKERS)]
-            axes.errorbar(rows.subjects, rows.power, rows.error, color=colour, marker=marker, markersize=4, label=plain(trials))
+            colour, marker = (
+                plt.get_cmap("viridis")(0.85 * index / max(len(by_trials) - 1, 1)),
+                MARKERS[index % len(MARKERS)],
+            )
+            axes.errorbar(
+                rows.subjects, rows.power, rows.error, color=colour, marker=marker, markersize=4, label=plain(trials)
+            )
         axes.axhline(target, color=GREY, linewidth=0.8, linestyle="--")
         axes.set(ylim=(-0.02, 1.02), xlabel="Subjects", ylabel="Power" if axes.get_subplotspec().is_first_col() else "")  # type: ignore[union-attr]
         axes.set_title(plain(test), fontsize=10)

@@ -60,12 +60,15 @@ def posteriors(result: Any, parameters: Names | None = None) -> Figure:
         axes.set_ylabel(labels[row] if column == 0 < row else "", fontsize=9)
         axes.tick_params(labelsize=8)
         open_frame(axes)
-    handles = [Patch(color=BLUE, alpha=0.5, label="sampled"), Line2D([], [], color=VERMILION, label="Laplace (50% and 95%)" if count > 1 else "Laplace")]
+    handles = [
+        Patch(color=BLUE, alpha=0.5, label="sampled"),
+        Line2D([], [], color=VERMILION, label="Laplace (50% and 95%)" if count > 1 else "Laplace"),
+    ]
     figure.legend(handles=handles, loc="outside upper right", ncols=2, frameon=False)
     return figure
 
 
-def _marginal(axes: Axes, values: Floats, mean: float, sd: float) -> None:
+def _marginal(axes: Axes, values: Floats, mean: Any, sd: Any) -> None:
     axes.hist(values, 50, density=True, color=BLUE, alpha=0.5, histtype="stepfilled")
     grid = mean + sd * np.linspace(-3.5, 3.5, 101)
     axes.plot(grid, norm.pdf(grid, mean, sd), color=VERMILION)
@@ -73,7 +76,8 @@ def _marginal(axes: Axes, values: Floats, mean: float, sd: float) -> None:
 
 
 def _pair(axes: Axes, values: Floats, mean: Floats, covariance: Floats) -> None:
-    axes.scatter(*values[:: -(-len(values) // MOST_POINTS)].T, s=3, color=BLUE, alpha=0.25, linewidths=0, rasterized=True)
+    across, up = values[:: -(-len(values) // MOST_POINTS)].T
+    axes.scatter(across, up, s=3, color=BLUE, alpha=0.25, linewidths=0, rasterized=True)
     (sizes, directions), angles = np.linalg.eigh(covariance), np.linspace(0, 2 * np.pi, 101)
     outline = directions * np.sqrt(np.abs(sizes)) @ [np.cos(angles), np.sin(angles)]
     for share in REGIONS:

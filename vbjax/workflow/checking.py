@@ -1,6 +1,5 @@
 """`check`: whether variational Laplace was right about a fit."""
 
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Real
 from typing import Any
@@ -12,8 +11,6 @@ from tqdm.auto import tqdm
 from vbjax.core.fit import Fit, Status
 from vbjax.core.study import Key, Study
 from vbjax.core.threads import on_one_thread
-from vbjax.group.evidences import evidence_table, require_comparable
-from vbjax.inference.density import log_joint
 from vbjax.inference.sampling import evidence, modes
 from vbjax.inference.sampling.target import Target
 from vbjax.workflow.draws import Draws
@@ -87,7 +84,12 @@ def _check_study(study: Study, seed: int, effort: float, progress: bool | None) 
     # Each check that runs chains keeps two cores busy.
     pool = ThreadPoolExecutor(max(1, cpu_count() // 2))
     try:
-        shown = tqdm(pool.map(one, study.entries), total=len(study.entries), unit="fit", disable=None if progress is None else not progress)
+        shown = tqdm(
+            pool.map(one, study.entries),
+            total=len(study.entries),
+            unit="fit",
+            disable=None if progress is None else not progress,
+        )
         found = dict(zip(study.entries, shown, strict=True))
     finally:
         pool.shutdown(cancel_futures=True)

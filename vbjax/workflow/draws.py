@@ -79,7 +79,10 @@ class Draws:
             coordinates = np.concatenate([coordinates, shifts], axis=-1)
         coordinates = pad(coordinates, (*shape, len(task.problem.variances)))
         if axes := _filter_precisions(task):
-            precisions = [*(self.noise.get(name, np.ones(shape)) for name in self.fit.model.sources), self.state_noise]
+            precisions: Any = [
+                *(self.noise.get(name, np.ones(shape)) for name in self.fit.model.sources),
+                self.state_noise,
+            ]
             return coordinates + (np.log(np.stack(precisions, axis=-1)) - axes.offset) @ axes.directions
         return np.concatenate([coordinates, *(np.log(self.noise[name])[..., None] for name in task.noise_prior)], -1)
 
@@ -118,7 +121,9 @@ class Draws:
         """The parameters' mean and covariance, in unconstrained space."""
         like, vectors = self.fit.posterior, self.vectors.reshape(-1, self.vectors.shape[-1])
         covariance = np.cov(vectors[:, like.free].T).reshape(like.covariance.shape)
-        return replace(like, vector=_shifted(like, (vectors - like.vector)[:, like.free].mean(0)), covariance=covariance)
+        return replace(
+            like, vector=_shifted(like, (vectors - like.vector)[:, like.free].mean(0)), covariance=covariance
+        )
 
 
 def _filter_precisions(task: Task) -> Any:
@@ -143,7 +148,7 @@ def natural(belief: Belief, vectors: Floats) -> dict[str, Floats]:
 
 def by_element(belief: Belief, vectors: Floats) -> dict[str, Floats]:
     """Every element in natural units, under its label."""
-    found, leading = {}, vectors.shape[:-1]
+    found, leading = dict[str, Floats](), vectors.shape[:-1]
     for name, values in natural(belief, vectors).items():
         labels = belief.layout.element_labels(name, values.shape[len(leading) :])
         found |= dict(zip(labels, np.moveaxis(values.reshape(*leading, -1), -1, 0), strict=True))
@@ -186,7 +191,9 @@ def redrawn(prior: Belief, vectors: Floats, wanted: Mapping[str, Any], random: n
             with np.errstate(all="ignore"):
                 changed[..., place] = np.asarray(link.inverse(values.reshape(shape))).reshape(*leading, -1)
         except (ValueError, TypeError) as error:
-            raise ValueError(f"Parameter {name!r} has shape {shape[len(leading) :]}, and cannot be drawn: {error}") from None
+            raise ValueError(
+                f"Parameter {name!r} has shape {shape[len(leading) :]}, and cannot be drawn: {error}"
+            ) from None
         if not np.isfinite(changed[..., np.intersect1d(prior.free, np.arange(place.start, place.stop))]).all():
             raise ValueError(f"Some values given for {name!r} are not inside its prior's range.")
     return _shifted(prior, (changed - prior.vector)[..., prior.free])

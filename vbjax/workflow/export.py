@@ -1,5 +1,6 @@
 """`to_arviz`: a fit or samples, for ArviZ's summaries, plots and cross-validation."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -58,7 +59,9 @@ def to_arviz(result: Any, *, draws: int = 1000, seed: int = 0, predictive: bool 
     prior = Draws.of_prior(fit, task, (1, draws), random)
     groups["prior"] = _parameters(prior)
     if predictive:
-        if (size := max(draws, np.prod(shape)) * sum(own.size for own in fit.data.observations.values())) > MOST_VALUES:
+        if (
+            size := max(draws, math.prod(shape)) * sum(own.size for own in fit.data.observations.values())
+        ) > MOST_VALUES:
             raise ValueError(
                 f"Predictive draws would hold {size:,} values, over the limit of {MOST_VALUES:,}; take fewer draws, or "
                 "pass predictive=False."
@@ -79,7 +82,7 @@ def _for_arviz(groups: dict[str, xr.Dataset]) -> Any:
         return xr.DataTree.from_dict(groups)
     import arviz  # takes seconds
 
-    return arviz.InferenceData(**groups)
+    return arviz.InferenceData(**groups)  # type: ignore[arg-type, unused-ignore]
 
 
 def _parameters(draws: Draws) -> xr.Dataset:
@@ -94,7 +97,9 @@ def _parameters(draws: Draws) -> xr.Dataset:
         {
             name: xr.DataArray(own[""], dims=SAMPLING)
             if "" in own
-            else xr.DataArray(np.stack(list(own.values()), -1), {f"{name}_element": list(own)}, (*SAMPLING, f"{name}_element"))
+            else xr.DataArray(
+                np.stack(list(own.values()), -1), {f"{name}_element": list(own)}, (*SAMPLING, f"{name}_element")
+            )
             for name, own in grouped.items()
         }
     )
@@ -111,7 +116,11 @@ def _axes(fit: Fit, name: str, shape: Shape) -> dict[str, Any]:
     if name not in data.observations:
         return {"frequency": fit.frequencies}  # type: ignore[attr-defined]
     if hasattr(data, "regions"):
-        return {"scan": np.arange(shape[0]), "region": list(data.regions)} if len(shape) == 2 else {"trial": np.arange(shape[0])}
+        return (
+            {"scan": np.arange(shape[0]), "region": list(data.regions)}
+            if len(shape) == 2
+            else {"trial": np.arange(shape[0])}
+        )
     names = ["step", *(f"{_variable(name)}_axis{index}" for index in range(1, len(shape)))]
     return dict(zip(names, map(np.arange, shape), strict=True))
 
@@ -147,7 +156,9 @@ def _by_source(fit: Fit, by_source: dict[str, Floats], leading: Shape) -> xr.Dat
     """Discrete sources are integers, which is how ArviZ tells them."""
     kinds = [fit.families.get(name) in ("bernoulli", "categorical") for name in by_source]
     arrays = zip(_arrays(fit, by_source, leading), kinds, strict=True)
-    return xr.Dataset({name: own.astype(int) if is_discrete else own.where(np.isfinite(own)) for (name, own), is_discrete in arrays})
+    return xr.Dataset(
+        {name: own.astype(int) if is_discrete else own.where(np.isfinite(own)) for (name, own), is_discrete in arrays}
+    )
 
 
 def _log_likelihood(fit: Fit, by_source: dict[str, Floats], leading: Shape) -> xr.Dataset:
@@ -161,4 +172,6 @@ def _log_likelihood(fit: Fit, by_source: dict[str, Floats], leading: Shape) -> x
         labels += [f"{name}[{label}]" for label in _labels(_axes(fit, name, seen.shape), seen)]
         sources += [name] * int(seen.sum())
     joined = np.concatenate(parts, axis=1).reshape(*leading, -1)
-    return xr.Dataset({"all": ((*SAMPLING, "observation"), joined)}, {"observation": labels, "source": ("observation", sources)})
+    return xr.Dataset(
+        {"all": ((*SAMPLING, "observation"), joined)}, {"observation": labels, "source": ("observation", sources)}
+    )

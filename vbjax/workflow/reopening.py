@@ -21,7 +21,7 @@ def require_laplace(given: Any, verb: str) -> None:
     """`given` is a model or a result."""
     if isinstance(given, LatentModel) or (isinstance(given, Result) and not isinstance(given, Fit)):
         raise TypeError(
-            f"{verb} is for models fitted by variational Laplace, and GFA and mDLAG are not; got {type(given).__name__}."
+            f"{verb} needs variational Laplace, which GFA and mDLAG do not use; got {type(given).__name__}."
         )
 
 
@@ -51,7 +51,9 @@ def task_of(fit: Fit) -> Task:
     if fit.model is None:
         raise ValueError("A file does not hold your model's functions; load it with vb.load(path, model=...).")
     if getattr(fit, "convention", "DCM12") != "DCM12" or not fit.noise.keys() >= fit.noise_prior.keys():
-        raise ValueError("This stored fit is incomplete, or follows an older DCM convention; fit its model with vb.fit.")
+        raise ValueError(
+            "This stored fit is incomplete, or follows an older DCM convention; fit its model with vb.fit."
+        )
     with_model(fit, fit.model)  # the user may since have edited a global that the model reads
     task = Tasks()(for_prepared_data(fit.model), fit.data)
     if task.prior.layout.labels != fit.prior.layout.labels or not np.allclose(

@@ -58,7 +58,10 @@ def _of_dcm(draws: Draws, found: tuple[Any, ...], random: np.random.Generator) -
     series = {SOURCE: _simulated(draws, random) if values is None else values[..., : fit.data.steps].mT}
     if fit.model.spectral:
         ((name, predicted),) = fit.prediction.items()
-        fits = (replace(fit, prediction={name: own[: len(predicted)]}, noise=noise) for own, noise in zip(extras, noises, strict=True))
+        fits = (
+            replace(fit, prediction={name: own[: len(predicted)]}, noise=noise)
+            for own, noise in zip(extras, noises, strict=True)
+        )
         with np.errstate(all="ignore"):
             return Replicates({name: np.array([own.log_likelihood[name] for own in fits])}, series)
     logs = {SOURCE: logs[..., : fit.data.steps].mT}
@@ -82,9 +85,14 @@ def _simulated(draws: Draws, random: np.random.Generator) -> Floats:
     for at, seed in enumerate(random.integers(2**31, size=len(series))):
         noise: Any = {}
         if draws.state_noise is not None:
-            noise = {"precision": {name: own[at] for name, own in draws.noise.items()}, "state_precision": draws.state_noise[at]}
+            noise = {
+                "precision": {name: own[at] for name, own in draws.noise.items()},
+                "state_precision": draws.state_noise[at],
+            }
         try:
-            drawn = simulate(fit.model, {name: own[at] for name, own in parameters.items()}, fit.data, seed=seed, **noise)
+            drawn = simulate(
+                fit.model, {name: own[at] for name, own in parameters.items()}, fit.data, seed=seed, **noise
+            )
         except ValueError:
             continue
         series[at] = fit.data.without_confounds(drawn.bold)

@@ -22,7 +22,7 @@ from vbjax.workflow import fitting
 from vbjax.workflow.draws import Draws
 from vbjax.workflow.reopening import modes_of, require_count, require_fit, require_laplace, task_of
 
-LARGEST_R_HAT = 1.05
+LARGEST_R_HAT, FEWEST_EFFECTIVE = 1.05, 100
 MOST_DIVERGENT = 0.005  # of the draws
 
 
@@ -58,7 +58,11 @@ class Samples:
         values = np.stack(list(elements.values()), axis=-1)
         with np.errstate(all="ignore"):  # chains that never moved
             sizes = np.abs(effective_sample_size(values))
-            columns = {"error": values.std(axis=(0, 1)) / np.sqrt(sizes), "ess": sizes, "r_hat": split_gelman_rubin(values)}
+            columns = {
+                "error": values.std(axis=(0, 1)) / np.sqrt(sizes),
+                "ess": sizes,
+                "r_hat": split_gelman_rubin(values),
+            }
         return pd.DataFrame(columns, list(elements))
 
     @property
@@ -67,6 +71,8 @@ class Samples:
         found = []
         if len(unmixed := self.mixing.index[~(self.mixing.r_hat < LARGEST_R_HAT)]):
             found.append(f"The chains disagree about {some(unmixed)}; raise warmup and draws.")
+        elif (fewest := self.mixing.ess.min()) < FEWEST_EFFECTIVE or self.statistics["lp"].size < FEWEST_EFFECTIVE:
+            found.append(f"The draws are worth as few as {min(fewest, self.statistics['lp'].size):.0f}; raise draws.")
         if self.statistics["diverging"].mean() > MOST_DIVERGENT:
             found.append(f"{self.divergences} trajectories diverged; raise target_accept.")
         return found

@@ -1,16 +1,11 @@
 """`predict` and `simulate`."""
 
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
-
-import numpy as np
 
 from vbjax.core import runs
 from vbjax.core.arrays import Floats
-from vbjax.core.data import Data
-from vbjax.core.draws import ByName, given_sd, with_gaps_of
-from vbjax.core.errors import listed
+from vbjax.core.draws import ByName
 from vbjax.core.latent import LatentModel
 from vbjax.dcm import simulation as dcm_simulation
 from vbjax.workflow.families import is_dcm
@@ -62,6 +57,10 @@ def simulate(
         if replay or any(option is not None for option in (precision, state_precision, snr, autocorrelation, feedback)):
             raise TypeError("GFA and mDLAG take only a seed; their noise is the parameter 'noise_sd'.")
         return model.simulate(parameters, data, seed)
-    noise: dict[str, Any] = {"precision": precision, "state_precision": state_precision, "autocorrelation": autocorrelation}
+    noise: dict[str, Any] = {
+        "precision": precision,
+        "state_precision": state_precision,
+        "autocorrelation": autocorrelation,
+    }
     result = simulator(model, data, snr=snr, feedback=feedback, replay=replay, **noise).one(parameters, seed)
     return runs.split(result) if isinstance(data, list | tuple) and not is_dcm(model) else result

@@ -44,7 +44,13 @@ def simulator(
 
 class UserSimulator:
     def __init__(
-        self, model: Any, design: Any, precision: ByName, state_precision: float | None, feedback: Feedback, replay: bool
+        self,
+        model: Any,
+        design: Any,
+        precision: ByName,
+        state_precision: float | None,
+        feedback: Feedback,
+        replay: bool,
     ) -> None:
         from vbjax.inference.user import design as designs
         from vbjax.inference.user.simulation import frozen_for
@@ -56,8 +62,10 @@ class UserSimulator:
             self._warn_of_replay()
         gaussians = {name: source for name, source in model.sources.items() if source.family == "gaussian"}
         sds = given_sd(precision, list(gaussians), "Gaussian source")
-        # By source and then for the states: the noise's size, and the prior that the model states for it if none is given.
-        self.stated = [None if name in sds else getattr(own, "stated_prior", None) for name, own in model.sources.items()]
+        # By source and then for the states: the stated prior of the noise, where no size is given for it.
+        self.stated = [
+            None if name in sds else getattr(own, "stated_prior", None) for name, own in model.sources.items()
+        ]
         for name in gaussians.keys() - sds.keys():
             if gaussians[name].stated_prior is None and name not in self.design.observations:
                 raise ValueError(f"The noise of {name!r} has no scale; give a precision to simulate it with.")
@@ -101,7 +109,9 @@ class UserSimulator:
             try:
                 seen = {name: with_gaps_of(own, template.observations.get(name), name) for name, own in drawn.items()}
                 new = Data(seen, fed)
-                found.append(new.replace(inputs=template.inputs | new.inputs, run_lengths=template.run_lengths, coding=coding))
+                found.append(
+                    new.replace(inputs=template.inputs | new.inputs, run_lengths=template.run_lengths, coding=coding)
+                )
             except ValueError as error:
                 found.append(error)
         return found
@@ -111,8 +121,9 @@ class UserSimulator:
         chooses = any(sources[name].family != "gaussian" for name in read & sources.keys())
         if chooses and (replayed := read & self.design.inputs.keys()) and read.isdisjoint(self.frozen.feedback_names):
             warnings.warn(
-                f"The model makes new choices, but the input {listed(sorted(replayed))} is replayed from the data. If it "
-                "depends on the choice, as a reward does, return it from a feedback function; if not, pass replay=True.",
+                f"The model makes new choices, but the input {listed(sorted(replayed))} is replayed from the data. "
+                "If it depends on the choice, as a reward does, return it from a feedback function; if not, pass "
+                "replay=True.",
                 stacklevel=5,
             )
 
@@ -126,7 +137,13 @@ def complete_vector(prior: Any, parameters: Mapping[str, Any]) -> Floats:
 
 class DCMSimulator:
     def __init__(
-        self, model: Any, design: Any, precision: ByName, snr: float | None, autocorrelation: Any, state_precision: float | None
+        self,
+        model: Any,
+        design: Any,
+        precision: ByName,
+        snr: float | None,
+        autocorrelation: Any,
+        state_precision: float | None,
     ) -> None:
         self.given, self.design = design, as_recording(design)
         self.model = named(model, self.design.regions, tuple(self.design.inputs))

@@ -1,6 +1,5 @@
 """A study's checks, and whether its winning model survives them."""
 
-import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
@@ -64,7 +63,9 @@ class StudyCheck(Mapping[Key, Check]):
         laplace, sampled, errors = (table.loc[self.winners.index] for table in self._tables())
         if len(sampled) == 0 or len(self.study.models) < 2:
             return self.winners[:0]
-        fixed = _winners(*(own.to_frame("fixed effects").T for own in (laplace.sum(), sampled.sum(), (errors**2).sum() ** 0.5)))
+        fixed = _winners(
+            *(own.to_frame("fixed effects").T for own in (laplace.sum(), sampled.sum(), (errors**2).sum() ** 0.5))
+        )
         results = [compare(table, visits="sum") for table in (laplace, sampled)]
         frequencies = [result.frequency.to_frame("random effects").T for result in results]
         # An error in an evidence moves a subject's attribution by at most a quarter as much.
@@ -80,7 +81,13 @@ class StudyCheck(Mapping[Key, Check]):
         """A row per fit."""
         names = ["free_energy", "log_evidence", "standard_error", "pareto_k", "method"]
         rows = [
-            (*subject_and_visit(subject), model, str(own.verdict), *(getattr(own, name) for name in names), " ".join(own.findings.values()))
+            (
+                *subject_and_visit(subject),
+                model,
+                str(own.verdict),
+                *(getattr(own, name) for name in names),
+                " ".join(own.findings.values()),
+            )
             for (subject, model), own in self.items()
         ]
         return pd.DataFrame(rows, columns=["subject", "visit", "model", "verdict", *names, "findings"])
@@ -90,11 +97,15 @@ class StudyCheck(Mapping[Key, Check]):
 
     def _grid(self, name: str) -> pd.DataFrame:
         study, like = self.study, self.study.free_energy
-        values = [[getattr(self.get((subject, model)), name, np.nan) for model in study.models] for subject in study.subjects]
+        values = [
+            [getattr(self.get((subject, model)), name, np.nan) for model in study.models] for subject in study.subjects
+        ]
         return pd.DataFrame(values, like.index, like.columns)
 
     def __repr__(self) -> str:
-        counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(own.verdict for own in self.values()).items())
+        counts = ", ".join(
+            f"{count} {verdict}" for verdict, count in Counter(own.verdict for own in self.values()).items()
+        )
         lines = [f"Check of {len(self)} fits: {counts}."]
         if len(self.study.models) < 2:
             return lines[0]

@@ -40,7 +40,10 @@ def by_bridging(target: Target, modes: Mixture, effort: float, random: np.random
     found = Estimate(np.nan, np.nan, np.nan, np.zeros(0), METHOD, (), "The chains could not move.")
     if modes.shares[MOST_MODES:].sum() > LARGEST_NEGLECT:
         return found._replace(problem=f"The posterior has {len(modes.shares)} or more modes, too many to cover.")
-    start, slopes = Mixture(*(part[:MOST_MODES] for part in (modes.shares, modes.means, modes.scatters))), target.slopes(CHAINS)
+    start, slopes = (
+        Mixture(*(part[:MOST_MODES] for part in (modes.shares, modes.means, modes.scatters))),
+        target.slopes(CHAINS),
+    )
     generators, earlier = random.spawn(2), list[float]()
     runs = [Chains(slopes, start, own) for own in generators]
     with ThreadPoolExecutor(2) as pool:
@@ -69,12 +72,20 @@ def _bridged(target: Target, count: int, trace: Trace, proposal: Mixture, random
     parts, places, counts = np.unique(lies_in, return_inverse=True, return_counts=True)
     logs, errors = np.transpose(
         [
-            bridge(np.where(lies_in.reshape(shape) == part, of_chains, np.nan), np.where(drawn_in == part, ratios, -np.inf))
+            bridge(
+                np.where(lies_in.reshape(shape) == part, of_chains, np.nan), np.where(drawn_in == part, ratios, -np.inf)
+            )
             for part in parts
         ]
     )
     total = float(logsumexp(logs))
-    return _Run(total, float(np.linalg.norm(softmax(logs) * errors)), ratios, trace.cloud, (logs - total - np.log(counts))[places])
+    return _Run(
+        total,
+        float(np.linalg.norm(softmax(logs) * errors)),
+        ratios,
+        trace.cloud,
+        (logs - total - np.log(counts))[places],
+    )
 
 
 def _pooled(runs: list[_Run], earlier: list[float], random: np.random.Generator) -> Estimate:
@@ -83,7 +94,9 @@ def _pooled(runs: list[_Run], earlier: list[float], random: np.random.Generator)
     mean, gap, problem = float(np.mean(logs)), abs(logs[0] - logs[1]), ""
     error = float(np.max([np.linalg.norm(errors) / 2, gap / 2, *(abs(mean - own) for own in earlier)]))
     if not error < AGREEMENT / 2:
-        problem = f"The chains did not settle: two independent runs differ by {gap:.1f} nats, and the error is {error:.1f}."
+        problem = (
+            f"The chains did not settle: two independent runs differ by {gap:.1f} nats, and the error is {error:.1f}."
+        )
     kept = np.concatenate(points)[resample(random, np.concatenate(log_weights), KEPT)]
     return Estimate(mean, error, pareto_k(np.concatenate(ratios)), kept, METHOD, logs, problem)
 

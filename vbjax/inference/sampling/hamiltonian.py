@@ -1,7 +1,7 @@
 """Hamiltonian Monte Carlo on a batch of chains that move in step, and so vectorise, as NUTS's would not."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,7 +83,7 @@ class Chains:
                 self.history.append((self.points, self.values))
                 self.work, self.travel = self.work + count, self.travel + count * self.steps[0]
 
-    def _move(self, roots: Floats, count: int) -> Floats:
+    def _move(self, roots: Any, count: int) -> Floats:
         """One trajectory of each chain. Gives their probabilities of acceptance."""
         random = self.random
         steps = self.steps[self.groups, None] * np.exp(JITTER * random.standard_normal((CHAINS, 1)))
@@ -107,7 +107,7 @@ class Chains:
         return chances
 
 
-def _times(matrices: Floats, vectors: Floats) -> Floats:
+def _times(matrices: Any, vectors: Floats) -> Any:
     return (matrices @ vectors[..., None])[..., 0]
 
 

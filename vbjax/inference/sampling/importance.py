@@ -37,5 +37,3 @@ def by_importance(target: Target, start: Mixture, effort: float, random: np.rand
     if shape > LARGEST_K or effective_size(log_weights) < LEAST_EFFICIENCY * len(points):
         return None
     return Estimate(*log_mean(log_weights), shape, points[resample(random, log_weights, KEPT)], "importance sampling")
-
-

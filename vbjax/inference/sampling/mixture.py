@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import lgamma, log, pi
+from typing import Any
 
 import numpy as np
 
@@ -28,11 +29,11 @@ class Mixture:
         return max(FEWEST_DEGREES, self.size / 2)
 
     @cached_property
-    def _roots(self) -> Floats:
+    def _roots(self) -> Any:
         return np.linalg.cholesky(self.scatters).mT
 
     @cached_property
-    def _whiteners(self) -> Floats:
+    def _whiteners(self) -> Any:
         return np.linalg.inv(self._roots)
 
     @cached_property

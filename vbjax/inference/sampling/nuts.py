@@ -39,11 +39,13 @@ def run(
     starts[~np.isfinite(target.values(mode.mean + starts @ root.T))] = 0
     given, seeds = (target.problem, axes), random.integers(2**62, size=chains)
     start = compiled(_start, (settings,), *given, starts[0], seeds[0])
-    states = [start(*given, *own) for own in zip(starts, seeds, strict=True)]
+    states: Any = [start(*given, *own) for own in zip(starts, seeds, strict=True)]
     advance, stretches = compiled(_advance, (settings,), *given, states[0]), []
     with ThreadPoolExecutor(cpu_count()) as pool:
         for done in range(0, settings.warmup + draws, STRETCH):
-            states, kept = zip(*pool.map(lambda state: jax.block_until_ready(advance(*given, state)), states), strict=True)
+            states, kept = zip(
+                *pool.map(lambda state: jax.block_until_ready(advance(*given, state)), states), strict=True
+            )
             stretches.append(jax.tree.map(lambda *parts: np.array(parts), *kept))
             advanced(min(STRETCH, settings.warmup + draws - done))
     found = jax.tree.map(lambda *parts: np.concatenate(parts, 1)[:, settings.warmup :][:, :draws], *stretches)

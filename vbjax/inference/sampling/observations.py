@@ -32,7 +32,10 @@ def _observe(problem: Problem, point: Array, seed: Array, path: Any) -> BySource
     predictor: Any = problem.predictor
     functions, design = predictor.functions, problem.design
     coordinates, logs = jnp.split(point, [len(problem.variances)])
-    parameters, (key, *keys) = predictor.axes(coordinates), jax.random.split(jax.random.key(seed), 1 + len(functions.sources))
+    parameters, (key, *keys) = (
+        predictor.axes(coordinates),
+        jax.random.split(jax.random.key(seed), 1 + len(functions.sources)),
+    )
     names = [name for name, source in functions.sources if source.family == "gaussian"]
     if isinstance(predictor, Stochastic):
         names, logs = [name for name, _ in functions.sources], predictor.log_precisions.axes(coordinates)
@@ -66,7 +69,9 @@ def _smoothed_path(functions: Functions, precisions: Array, parameters: Array, d
 def given_the_next(moments: Any, later: Array) -> tuple[Array, Array]:
     """The smoother's mean and covariance of a state, given the one after it."""
     gain = moments.gain
-    return moments.mean + (later - moments.next_mean) @ gain.T, moments.covariance - gain @ moments.next_covariance @ gain.T
+    return moments.mean + (
+        later - moments.next_mean
+    ) @ gain.T, moments.covariance - gain @ moments.next_covariance @ gain.T
 
 
 def _free_path(functions: Functions, precisions: Array, parameters: Array, design: Design, keys: Array) -> Array:

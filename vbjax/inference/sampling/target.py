@@ -22,7 +22,7 @@ FACTORISATIONS = {"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "schur", "svd"
 
 
 class Target:
-    """Its points hold only what varies: the coordinates that have a variance, then the precisions that are not fixed."""
+    """Its points hold only what varies: the coordinates that have a variance, then the estimated precisions."""
 
     def __init__(self, task: Task) -> None:
         problem, priors = task.problem, task.problem.precision_priors

@@ -62,7 +62,7 @@ def draw(
         drawn = jax.device_get(compiled(_draw_each, (), *arguments)(*arguments))
         leaves, structure = jax.tree.flatten(drawn)
         for own in islice(zip(*leaves, strict=True), count - first):
-            values, fed, bad_index = structure.unflatten([end_to_end(padded, data) for padded in own])
+            values, fed, bad_index = jax.tree.unflatten(structure, [end_to_end(padded, data) for padded in own])
             require_indices_in_range(bad_index, frozen, data.replace(observations=values, inputs=data.inputs | fed))
             yield {name: values[name].astype(float) for name in model.sources}, fed
 
