@@ -103,6 +103,8 @@ def _covariates(sheet: Sheet, names: list[str], keys: list[Hashable], findings: 
     def matched(who: Any, when: Any) -> tuple[str, str]:
         return person(who), str(when).removeprefix("ses-") if visit else ""
 
+    if (unnamed := sheet.text(subject).isna()).any():
+        raise ValueError(f"column {subject!r} has no value in row {unnamed.idxmax()}.")
     listed_keys = list(map(matched, sheet.text(subject), sheet.text(visit or subject)))
     rows = dict(zip(listed_keys, sheet.cells.index, strict=True))
     if len(rows) < len(listed_keys):
@@ -119,13 +121,17 @@ def _covariates(sheet: Sheet, names: list[str], keys: list[Hashable], findings: 
     own, columns = replace(sheet, cells=sheet.cells.loc[sorted(taken)]), {}
     for name in names:
         with findings.at(path):
-            values = own.values(name)
+            if (values := own.values(name)).empty:
+                continue
             # One slip in a column of numbers must not make each number a category.
             if 2 * sum(map(is_number, map(str, values))) > values.count():
                 values = as_numbers(values)
             elif values.isna().any():
                 raise ValueError(f"column {values.name!r} has no value in row {values.isna().idxmax()}.")
-            elif values.map(folded).nunique() < values.nunique():
+            elif values.map(folded).str.rstrip(".").nunique() < values.nunique():
                 raise ValueError(f"column {values.name!r} spells one level in two ways: {some(sorted(set(values)))}.")
+            else:
+                counts = ", ".join(f"{count} {level!r}" for level, count in sorted(Counter(values).items()))
+                findings.note(path, f"column {values.name!r} has {counts}; the first is the reference.")
             columns[name] = values[list(used.values())].to_numpy()
     return pd.DataFrame(columns, pd.Index(list(used)))
