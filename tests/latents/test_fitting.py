@@ -10,7 +10,6 @@ from scipy.optimize import minimize
 
 import vbjax as vb
 from benchmarks import latent_cases as cases
-from vbjax.mdlag.kernels import Processes
 
 MODEL = vb.mdlag.MDLAG(4, cases.BIN_MS)
 
@@ -119,23 +118,35 @@ def test_long_unequal_trials_start_in_the_frequency_domain_and_end_unbiased():
     assert_recovered(vb.fit(MODEL, case.groups), case)
 
 
-def test_the_frequency_method_has_the_bias_that_theory_gives_it():
-    """At the true loadings, trials of 25 bins turn 100 and 10 ms into 77.2 and 6.7, or 83.6 and 6.9 under a window."""
+def whittle_limit(window):
+    """The timescale and delay that maximise the expected frequency-domain likelihood, for the truth of the next test."""
+    bins, frequencies = np.arange(25), np.fft.fftfreq(25)
+    times, transform = np.r_[bins, bins - 0.5], np.fft.fft(np.eye(25), norm="ortho") * window / np.mean(window**2) ** 0.5
+    true = 2.5 * 0.999 * np.exp(-((times[:, None] - times) ** 2) / 50) + 1.0025 * np.eye(50)
+    expected = np.einsum("ft,mtnu,fu->fmn", transform, true.reshape(2, 25, 2, 25), transform.conj())
+
+    def loss(values):
+        timescale, delay, power = values
+        density = 0.999 * np.sqrt(2 * np.pi) * timescale * np.exp(-2 * (np.pi * frequencies * timescale) ** 2) + 0.001
+        gains = np.sqrt(power * density)[:, None] * np.exp(-2j * np.pi * np.outer(frequencies, [0, delay]))
+        model = gains[:, :, None] * gains[:, None].conj() + np.eye(2)
+        return np.linalg.slogdet(model)[1].sum() + np.einsum("fmm->f", np.linalg.solve(model, expected)).real.sum()
+
+    return 20 * minimize(loss, [4, 0.3, 2.5], method="Nelder-Mead").x[:2]
+
+
+def test_the_frequency_method_has_the_bias_that_theory_gives_it_and_the_default_has_none():
     truth = {"loadings": dict.fromkeys("ab", np.full((10, 1), 0.5)), "timescales": [100], "delays": {"a": 0, "b": 10}}
-    data, rough = MODEL.prepare(vb.simulate(MODEL, truth, [25] * 4000)), replace(MODEL, latents=1, method="frequency")
-    for model, expected in (rough, (77.2, 6.7)), (replace(rough, taper=True), (83.6, 6.9)), (MODEL, (100, 10)):
-        landscape = model.landscape(data, 1, model.method)
-        observation = landscape._around(np.full((20, 1), 0.5), np.zeros(20), np.ones(20))
-
-        def loss(milliseconds, landscape=landscape, observation=observation):
-            timescale, delay = milliseconds / 20
-            return -landscape.at(
-                observation, Processes(np.array([timescale]), np.zeros(1), np.array([[0], [delay]]))
-            ).elbo
-
-        assert minimize(loss, [90.0, 5.0], method="Nelder-Mead", tol=0.05).x == pytest.approx(expected, abs=1)
-    fit = vb.fit(rough, data)
-    assert fit.timescales[0] < 85 and "too small on short trials" in fit.reason
+    data = vb.simulate(MODEL, truth, [25] * 8000)
+    for options, (timescale, delay) in [
+        ({"method": "frequency"}, whittle_limit(np.ones(25))),
+        ({"method": "frequency", "taper": True}, whittle_limit(np.hamming(26)[:-1])),
+        ({}, (100, 10)),
+    ]:
+        fit = vb.fit(replace(MODEL, latents=1, **options), data)
+        assert fit.timescales[0] == pytest.approx(timescale, abs=1.2)  # three standard errors
+        assert fit.delays.at[0, "b"] == pytest.approx(delay, abs=0.6)
+        assert ("too small on short trials" in fit.reason) == (timescale < 90)
 
 
 def test_pure_noise_gives_no_latents(tmp_path):
