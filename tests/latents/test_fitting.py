@@ -119,9 +119,12 @@ def test_long_unequal_trials_start_in_the_frequency_domain_and_end_unbiased():
 
 
 def whittle_limit(window):
-    """The timescale and delay that maximise the expected frequency-domain likelihood, for the truth of the next test."""
+    """The timescale and delay that maximise the expected frequency-domain likelihood, in the next test."""
     bins, frequencies = np.arange(25), np.fft.fftfreq(25)
-    times, transform = np.r_[bins, bins - 0.5], np.fft.fft(np.eye(25), norm="ortho") * window / np.mean(window**2) ** 0.5
+    times, transform = (
+        np.r_[bins, bins - 0.5],
+        np.fft.fft(np.eye(25), norm="ortho") * window / np.mean(window**2) ** 0.5,
+    )
     true = 2.5 * 0.999 * np.exp(-((times[:, None] - times) ** 2) / 50) + 1.0025 * np.eye(50)
     expected = np.einsum("ft,mtnu,fu->fmn", transform, true.reshape(2, 25, 2, 25), transform.conj())
 

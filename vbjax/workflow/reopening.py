@@ -12,7 +12,7 @@ from vbjax.inference import starts
 from vbjax.inference.problem import Start, Task
 from vbjax.inference.sampling import modes
 from vbjax.inference.sampling.target import Target
-from vbjax.io.saving import _with_model as with_model
+from vbjax.io.saving import with_checked_model as with_model
 from vbjax.workflow.draws import Draws
 from vbjax.workflow.families import Tasks, is_dcm, rules
 
