@@ -32,7 +32,6 @@ def test_a_bids_study_goes_from_images_to_a_report_with_the_planted_effect(examp
     assert len(pd.read_csv("results/regions.tsv", sep="\t")) == 36
 
 
-@pytest.mark.skip(reason="PENDING")
 def test_resting_state(example, command):
     example("spectral")
     assert command("run").exit_code == 0

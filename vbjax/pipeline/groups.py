@@ -13,7 +13,7 @@ from vbjax.core.study import Study, subject_and_visit
 from vbjax.group.comparison import membership_of
 from vbjax.group.design import design_for
 from vbjax.group.empirical_bayes import peb
-from vbjax.group.estimates import select
+from vbjax.group.estimates import Estimate, select
 from vbjax.group.evidences import people_of, some
 from vbjax.io.numerals import as_numbers, is_number
 from vbjax.io.tables import Sheet
@@ -33,11 +33,18 @@ class SecondLevel:
     options: dict[str, Any]
 
     def estimate(self, study: Study, findings: Findings) -> Any:
-        """Without the subjects whose fit is absent or failed."""
-        entries = {key: study.entries[key, self.model] for key in study.subjects}
-        fits = {key: fit for key, fit in entries.items() if not isinstance(fit, str) and fit.status != "failed"}
-        if lost := [label(key) for key in entries if key not in fits]:
-            findings.note("", f"Left out of the group effects for want of a fit: {', '.join(lost)}.")
+        """Only each fit's Gaussians are kept, not its data and predictions."""
+        fits = {}
+        for key in study.subjects:
+            fit = study.entries[key, self.model]
+            if isinstance(fit, str) or fit.status == "failed":
+                findings.note(label(key), "Left out of the group effects for want of a fit.")
+                continue
+            if not fit.converged:
+                findings.note(label(key), "In the group effects, although the fit did not converge.")
+            fits[key] = Estimate(fit.prior, fit.posterior, fit.free_energy)
+        if not fits:
+            raise ValueError(f"No subject has a fit of {self.model!r}.")
         rows = None if self.covariates is None else self.covariates.loc[list(fits)]
         return peb(fits, rows, formula=self.formula, **self.options)
 
