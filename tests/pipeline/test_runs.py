@@ -10,6 +10,9 @@ from filelock import FileLock
 import vbjax as vb
 from vbjax.pipeline import running
 
+TWO_PEOPLE = ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]")
+ONE_MODEL = '[models.two_rates]\nmodel = "q_learning"\nrates = 2', ""
+
 
 def table(name):
     return pd.read_csv(f"results/report_tables/{name}.tsv", sep="\t")
@@ -38,6 +41,26 @@ def test_resting_state(example, command):
     assert_recovered("hub", "A[mPFC,PCC]", -0.3)
 
 
+def test_the_resting_series_of_the_reference(reference, tmp_path):
+    series = (reference / "files/rest/fmri_timeseries.csv").as_posix()
+    (tmp_path / "study.toml").write_text(
+        f"""kind = "spectral"
+        files = {{ series = "{series}", confounds = "{series}" }}
+        scans = {{ tr = 1.89, confounds = ["WM", "Vent", "Brain"] }}
+        network = {{ regions = ["LPCC", "LAng", "RAng"], connections = "all" }}"""
+    )
+    fit = running.run(tmp_path / "study.toml").study["fmri_timeseries", "model"]
+    assert fit.converged
+    assert fit.data.confounds.shape == (250, 1 + 3 + 7)
+
+
+def test_fits_can_be_checked_by_sampling(example, command):
+    example("behaviour", ("check = false", "check = true"), *TWO_PEOPLE, ONE_MODEL)
+    assert command("run").exit_code == 0
+    fits = table("fits")
+    assert fits.filter(like="log_evidence").iloc[:, 0].tolist() == pytest.approx(fits.free_energy, abs=0.5)
+
+
 def test_a_second_run_replaces_nothing_unasked_and_refits_only_what_changed(example, command):
     data = example("behaviour")
     assert command("run").exit_code == 0
@@ -56,7 +79,7 @@ def test_a_second_run_replaces_nothing_unasked_and_refits_only_what_changed(exam
 
 
 def test_a_run_that_stopped_while_writing_goes_on_unasked(example, command, monkeypatch):
-    example("behaviour", ('[models.two_rates]\nmodel = "q_learning"\nrates = 2', ""))
+    example("behaviour", ONE_MODEL)
 
     def full(*_):
         raise OSError(28, "No space left on device")
@@ -88,7 +111,7 @@ def test_names_of_regions_stay_text(example, command):
     changes = [("V1", "=1+1"), ("V5", "<script>r"), ("SPC", "../x")]
     quoted = [(f"\n{old} =", f'\n"{old}" =') for old, _ in changes]
     example(
-        "bids", *quoted, *changes, ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]")
+        "bids", *quoted, *changes, *TWO_PEOPLE
     )
     assert command("run").exit_code == 0
     assert list(pd.read_csv("results/regions.tsv", sep="\t").region[:3]) == ["'=1+1", "<script>r", "../x"]
@@ -97,7 +120,7 @@ def test_names_of_regions_stay_text(example, command):
 
 def test_a_cluster_reads_and_fits_the_study(example, command):
     distributed = pytest.importorskip("distributed")
-    example("task", ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]"))
+    example("task", *TWO_PEOPLE)
     options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1"}
     with distributed.LocalCluster(dashboard_address="127.0.0.1:0", **options) as cluster:
         result = command("run", "--scheduler", cluster.scheduler_address)

@@ -11,7 +11,7 @@ import pytest
 import scipy.io
 
 import vbjax as vb
-from vbjax.pipeline import recordings, running
+from vbjax.pipeline import imaging, recordings, running
 from vbjax.pipeline.findings import StudyError, told
 
 
@@ -189,6 +189,13 @@ def test_runs_need_not_hold_every_input(example):
             (data / f"{subject}_{run}_events.tsv").write_text(events)
     joined = vb.dcm.join(checked().data["sub-02"]())
     assert np.ptp(joined.input_matrix.reshape(3, -1, 2), axis=1).tolist() == [[1, 1], [1, 0], [0, 0]]
+
+
+def test_reading_on_all_cores_finds_the_same(example, monkeypatch):
+    edit(example("task") / "sub-02_series.tsv", "V5", "MT")
+    expected = faults()
+    monkeypatch.setattr(imaging, "WORTH_PROCESSES", 0)
+    assert faults() == expected
 
 
 def test_the_study_file_overrules_a_sidecar_and_says_so(example):

@@ -1,11 +1,13 @@
 """Finds and checks the data of a study of task or resting-state fMRI."""
 
+import os
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import joblib
 from tqdm.auto import tqdm
 
@@ -73,6 +75,8 @@ def _recipe(settings: Settings, dcms: dict[str, DCM], inputs: list[str], cache: 
         regions = models.regions(settings, findings)
         regions = regions if len(regions) == len(names) else {}
     members = {name: settings.events.inputs.get(name, [name]) for name in inputs}
+    if idle := [name for name in settings.events.inputs if name not in inputs]:
+        findings.note("[events.inputs]", f"No model uses {listed(idle)}.")
     scans = settings.scans
     if scans.whiten is None:  # other models estimate the noise's correlation themselves
         assumes_white = any(model.priors == "spm" and not model.spectral for model in dcms.values())
@@ -87,7 +91,7 @@ def _runs(settings: Settings, recipe: Recipe, findings: Findings) -> list[Run]:
         if len(sources) + is_bids != 1:
             raise ValueError("Give one of series, images and bids.")
         if is_bids:
-            runs = locating.runs_in_bids(settings)
+            runs = locating.runs_in_bids(settings, findings)
         for role, pattern in sources.items():
             runs = locating.runs_by_pattern(pattern, role, settings)
     patterns = {
@@ -125,7 +129,14 @@ def _mapped(check: Any, by_key: dict[Hashable, list[Run]], client: Any) -> Itera
         file.stat().st_size for runs in by_key.values() for run in runs for file in run.files.values() if file.exists()
     )
     parallel = joblib.Parallel(-1 if size > WORTH_PROCESSES else 1, return_as="generator")
-    return parallel(joblib.delayed(job)() for job in jobs)
+    return parallel(joblib.delayed(_off_the_gpu)(job, os.getpid()) for job in jobs)
+
+
+def _off_the_gpu(job: Any, caller: int) -> Any:
+    """A process that only reads must not take the memory that the fits need."""
+    if os.getpid() != caller:
+        jax.config.update("jax_platforms", "cpu")
+    return job()
 
 
 def _checked(key: Hashable, runs: list[Run], recipe: Recipe, probes: list[DCM]) -> tuple[Reading, str]:

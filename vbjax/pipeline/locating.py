@@ -72,7 +72,10 @@ def _naturally(name: Any) -> list[Any]:
 
 def runs_by_pattern(pattern: str, role: str, settings: Settings) -> list[Run]:
     runs: dict[tuple[str, ...], Run] = {}
-    for names, file in matches(pattern, settings):
+    found = matches(pattern, settings)
+    for names, file in found:
+        if len(found) == 1:
+            names.setdefault("subject", file.name.split(".")[0])
         if "subject" not in names:
             raise ValueError("The path needs {subject} where each subject's name stands.")
         run = runs.setdefault(tuple(names.values()), Run(names, {role: file}))
@@ -100,7 +103,7 @@ def attach(runs: list[Run], pattern: str, role: str, settings: Settings, finding
         findings.note(files[key][0], "It has no series or image to go with it, and is not used.")
 
 
-def runs_in_bids(settings: Settings) -> list[Run]:
+def runs_in_bids(settings: Settings, findings: Findings) -> list[Run]:
     """fMRIPrep's images, with the events and sidecars that they inherit from the raw data set."""
     raw = settings.path(settings.files.bids) if settings.files.bids else None
     if settings.files.fmriprep or raw is None:
@@ -124,6 +127,10 @@ def runs_in_bids(settings: Settings) -> list[Run]:
             raise ValueError(
                 f'The images differ in {key} ({listed(values)}); choose, as in entities = {{ {key} = "{values[-1]}" }}.'
             )
+    people = {f"sub-{own['sub']}" for own in images.values()}
+    for folder in sorted(raw.glob("sub-*/")) if raw else ():
+        if folder.name not in people:
+            findings.note(folder.name, "In the raw data, but with no such image from fMRIPrep.")
     has_visits, listing = len({own.get("ses") for own in images.values()}) > 1, cache(bids.ending_in)
     runs = [_bids_run(image, raw and raw / image.parent.relative_to(derived), listing) for image in images]
     for run, own in zip(runs, images.values(), strict=True):
