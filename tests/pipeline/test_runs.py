@@ -58,7 +58,7 @@ def test_fits_can_be_checked_by_sampling(example, command):
     example("behaviour", ("check = false", "check = true"), *TWO_PEOPLE, ONE_MODEL)
     assert command("run").exit_code == 0
     fits = table("fits")
-    assert fits.filter(like="log_evidence").iloc[:, 0].tolist() == pytest.approx(fits.free_energy, abs=0.5)
+    assert fits.sampled_log_evidence.tolist() == pytest.approx(fits.free_energy.tolist(), abs=0.5)
 
 
 def test_a_second_run_replaces_nothing_unasked_and_refits_only_what_changed(example, command):
@@ -110,9 +110,7 @@ def test_names_stay_text(example, command, tmp_path):
 def test_names_of_regions_stay_text(example, command):
     changes = [("V1", "=1+1"), ("V5", "<script>r"), ("SPC", "../x")]
     quoted = [(f"\n{old} =", f'\n"{old}" =') for old, _ in changes]
-    example(
-        "bids", *quoted, *changes, *TWO_PEOPLE
-    )
+    example("bids", *quoted, *changes, *TWO_PEOPLE)
     assert command("run").exit_code == 0
     assert list(pd.read_csv("results/regions.tsv", sep="\t").region[:3]) == ["'=1+1", "<script>r", "../x"]
     assert "<script>r" not in Path("results/report.html").read_text()
@@ -120,13 +118,12 @@ def test_names_of_regions_stay_text(example, command):
 
 def test_a_cluster_reads_and_fits_the_study(example, command):
     distributed = pytest.importorskip("distributed")
-    example("task", *TWO_PEOPLE)
+    others = '[models.backward]\nmodulations = { attention = ["SPC -> V5"] }\n\n[models.neither]'
+    example("task", *TWO_PEOPLE, (others, ""))
     options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1"}
     with distributed.LocalCluster(dashboard_address="127.0.0.1:0", **options) as cluster:
         result = command("run", "--scheduler", cluster.scheduler_address)
         assert result.exit_code == 0, result.stderr
         assert cluster.workers[0].state.executed_count > 2
-    there = table("fits").free_energy
-    assert running.run("study.toml", output="here").study.summary().free_energy.tolist() == pytest.approx(
-        there, abs=1e-6
-    )
+    here = running.run("study.toml", output="here").study.summary()
+    assert here.free_energy.tolist() == pytest.approx(table("fits").free_energy.tolist(), abs=1e-6)

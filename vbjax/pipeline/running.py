@@ -147,8 +147,10 @@ def _fitted(given: Checked, client: Any) -> Outcome:
     checks = {}
     for key in study.entries if settings.fit.check else ():
         if key not in study.failures:
-            with findings.at(f"{label(key[0])}, {key[1]}"):
+            with findings.at(place := f"{label(key[0])} in {key[1]}"):
                 checks[key] = vb.check(study[key], seed=settings.fit.seed)
+                for sentence in checks[key].findings.values():
+                    findings.note(place, sentence)
     if len(given.models) > 1:
         with findings.at("The comparison"):
             comparison = vb.compare(study, drop_failed=True, seed=settings.fit.seed, **settings.compare.given())
