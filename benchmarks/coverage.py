@@ -1,45 +1,80 @@
-"""How often 90% intervals cover the true B when the noise is twice the signal: python -m benchmarks.coverage"""
+"""Coverage, model recovery and flat fits by noise and prior set: python -m benchmarks.coverage [RECORDINGS]
 
+Each recording is of the simulated action study, with a new design and truth. Both prior sets get the same recordings.
+"""
+
+import sys
 import warnings
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import vbjax as vb
 from benchmarks import action_study
 
 HALF_WIDTH = 1.6449  # of a 90% interval, in standard deviations
+RIVALS = ("E1", "E2")
+RATIOS, AUTOCORRELATIONS = (0.2, 0.5, 1.0, 2.0), (0.0, 0.4)
+Truth = dict[str, np.ndarray]
+Case = tuple[str, Truth, vb.dcm.Recording]
 
 
-def from_the_prior(model: vb.dcm.DCM, random: np.random.Generator) -> dict[str, np.ndarray]:
+def from_the_prior(model: vb.dcm.DCM, random: np.random.Generator) -> Truth:
     connections = {"A": (model.a, 1 / 128, 1 / 8), "B": (model.b, 0, 1), "C": (model.c, 0, 1)}
     drawn = {name: on * random.normal(mean, sd, on.shape) for name, (on, mean, sd) in connections.items()}
     shapes = {"transit": len(model.a), "decay": (), "epsilon": ()}
     return drawn | {name: random.normal(0, 1 / 16, shape) for name, shape in shapes.items()}
 
 
-def measure(priors: str, recordings: int, seed: int = 0, draw: Callable[..., Any] = action_study.parameters) -> float:
-    """On model E2 of the simulated action study, with white noise and a new design and truth for each recording."""
-    random, model = np.random.default_rng(seed), action_study.models(priors)["E2"]
-    truths, data = [], []
-    while len(data) < recordings:
-        truth = draw(model, random)
+def simulated(count: int, draw: Callable[..., Truth], seed: int, **noise: Any) -> list[Case]:
+    """The rival models take turns."""
+    random, models, cases = np.random.default_rng(seed), action_study.models("spm"), []
+    while len(cases) < count:
+        name = RIVALS[len(cases) % len(RIVALS)]
+        truth, design = draw(models[name], random), action_study.design(random)
         try:
-            data.append(vb.simulate(model, truth, action_study.design(random), seed=random.integers(2**31), snr=0.5))
+            cases.append((name, truth, vb.simulate(models[name], truth, design, seed=random.integers(2**31), **noise)))
         except ValueError:  # an unstable network
             continue
-        truths.append(truth)
-    fits = vb.fit_many(model, data).fits("model").values()
-    covered = [
-        (abs(fit.posterior.mean["B"] - truth["B"]) <= HALF_WIDTH * fit.posterior.sd["B"])[model.b]
-        for fit, truth in zip(fits, truths, strict=True)
-    ]
-    return float(np.mean(covered))
+    return cases
+
+
+def measure(priors: str, cases: list[Case]) -> dict[str, float]:
+    space = action_study.models(priors)
+    study = vb.fit_many({name: space[name] for name in RIVALS}, [data for _, _, data in cases], progress=False)
+    fits = [study[index, name] for index, (name, _, _) in enumerate(cases)]
+    lead = np.array([2 * fit.free_energy for fit in fits]) - study.free_energy.sum(axis=1).to_numpy()
+    covered = {
+        name: np.concatenate(
+            [
+                (abs(fit.posterior.mean[name] - truth[name]) <= HALF_WIDTH * fit.posterior.sd[name])[fit.prior.sd[name] > 0]
+                for fit, (_, truth, _) in zip(fits, cases, strict=True)
+            ]
+        )
+        for name in "ABC"
+    }
+    return {
+        "covers B": covered["B"].mean(),
+        "covers A, B, C": np.concatenate(list(covered.values())).mean(),
+        "right model wins": np.mean(lead > 0),
+        "wrong by 3 nats": np.mean(lead < -3),
+        "flat": np.mean([vb.diagnose(fit).flat_lined for fit in fits]),
+    }
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", vb.FitWarning)  # such fits count like the rest
+    for draw in action_study.parameters, from_the_prior:
+        rows = {}
+        for seed, (rho, snr) in enumerate(product(AUTOCORRELATIONS, RATIOS), start=1):
+            cases = simulated(int(sys.argv[1]) if sys.argv[1:] else 200, draw, seed, snr=snr, autocorrelation=rho)
+            rows |= {(priors, rho, snr): measure(priors, cases) for priors in ("estimated_noise", "spm")}
+        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["priors", "AR(1)", "snr"]).sort_index()
+        print(f"Truths: {draw.__name__}\n{table.round(3).to_string()}", flush=True)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", vb.FitWarning)  # such fits count like the rest
-    for prior_set in ("estimated_noise", "spm"):
-        for truths in (action_study.parameters, from_the_prior):
-            print(f"{prior_set}, {truths.__name__}: {measure(prior_set, 1000, seed=1, draw=truths):.3f}", flush=True)
+    main()

@@ -1,7 +1,7 @@
 import numpy as np
 
 import vbjax as vb
-from benchmarks import coverage
+from benchmarks import action_study, coverage
 from tests.support import TRUTH, network, recording
 
 
@@ -14,5 +14,6 @@ def test_clean_data_give_back_the_truth_and_the_noise():
     np.testing.assert_allclose(fit.precisions * noise.var(axis=0), 1, rtol=0.05)
 
 
-def test_default_intervals_cover_the_true_modulations_in_heavy_noise():
-    assert coverage.measure("estimated_noise", recordings=150) >= 0.85
+def test_default_intervals_cover_the_true_modulations_in_heavy_autocorrelated_noise():
+    cases = coverage.simulated(100, action_study.parameters, seed=0, snr=0.5, autocorrelation=0.4)
+    assert coverage.measure("estimated_noise", cases)["covers B"] >= 0.85

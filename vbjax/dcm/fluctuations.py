@@ -61,8 +61,8 @@ class Samples(NamedTuple):
     @classmethod
     def of(cls, block: Block, design: Design) -> "Samples":
         regions, scans = np.nonzero(block.observed)
-        parts = []
-        for by_scan in block.observed, block.values, block.confounds:
+        parts, real = [], block.confounds.any(axis=(0, 1))  # each confound costs a column of the filter for each region
+        for by_scan in block.observed, block.values, block.confounds[..., : max(real.sum(), 1)]:
             parts.append(np.zeros((len(design.steps), len(by_scan), *by_scan.shape[2:]), by_scan.dtype))
             parts[-1][design.readings[regions, scans], regions] = by_scan[regions, scans]
         if parts[0].sum() < len(scans):
@@ -115,6 +115,13 @@ class Stochastic(NamedTuple):
     def predict(self, coordinates: Array, design: tuple[Design, Samples]) -> Prediction:
         return Prediction((), _evidence(*self._forecasts(coordinates, design), design[1].observed)[0])
 
+    def pointwise(self, coordinates: Array, design: tuple[Design, Samples]) -> Array:
+        """(regions, scans): each sample's log density given those before it, at the best confound weights."""
+        (errors, variances), observed = self._forecasts(coordinates, design), design[1].observed
+        weights = _evidence(errors, variances, observed)[1][0]
+        logs = -((errors[:, 0] - errors[:, 1:] @ weights) ** 2 / variances + jnp.log(2 * np.pi * variances)) / 2
+        return _by_scan(jnp.where(observed, logs.reshape(observed.shape), 0), design[0])
+
     def linearise(self, coordinates: Array, design: tuple[Design, Samples]) -> Linearisation:
         slopes, (errors, variances) = jax.jacfwd(lambda at: (self._forecasts(at, design),) * 2, has_aux=True)(
             coordinates
@@ -137,9 +144,7 @@ class Stochastic(NamedTuple):
         means, covariances, _ = smooth(filtered)
         means, sd = means.reshape(system.path.shape), jnp.sqrt(jnp.diagonal(covariances, axis1=1, axis2=2))
         bold = system.bold + jnp.sum(system.slopes * means[:, -2:], axis=1)
-        bold, activity, sd = (
-            part[design[0].readings, np.arange(regions)[:, None]] for part in (bold, (system.path + means)[:, 0], sd)
-        )
+        bold, activity, sd = (_by_scan(part, design[0]) for part in (bold, (system.path + means)[:, 0], sd))
         return Report(bold, states=activity, state_sd=sd)
 
     def working_bytes(self, design: tuple[Design, Samples]) -> int:
@@ -147,6 +152,10 @@ class Stochastic(NamedTuple):
         states, lanes = regions * (size.populations + HAEMODYNAMIC_STATES), self.log_precisions.directions.shape[1]
         table = 8 * len(design[0].values) + 4 * len(design[0].products)
         return 8 * (lanes * (table * states**2 + 3 * steps * regions**2 * confounds) + 6 * steps * states**2)
+
+
+def _by_scan(by_step: Array, design: Design) -> Array:
+    return by_step[design.readings, np.arange(len(design.readings))[:, None]]
 
 
 def _dense(generator: Array) -> tuple[Array, Array]:
