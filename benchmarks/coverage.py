@@ -50,7 +50,9 @@ def measure(priors: str, cases: list[Case]) -> dict[str, float]:
     covered = {
         name: np.concatenate(
             [
-                (abs(fit.posterior.mean[name] - truth[name]) <= HALF_WIDTH * fit.posterior.sd[name])[fit.prior.sd[name] > 0]
+                (abs(fit.posterior.mean[name] - truth[name]) <= HALF_WIDTH * fit.posterior.sd[name])[
+                    fit.prior.sd[name] > 0
+                ]
                 for fit, (_, truth, _) in zip(fits, cases, strict=True)
             ]
         )

@@ -6,7 +6,7 @@ import pytest
 
 import vbjax as vb
 from tests.dcm import independent
-from tests.support import INPUTS, REGIONS, TRUTH, events, network, recording
+from tests.support import DATA, INPUTS, REGIONS, TRUTH, events, network, recording
 from vbjax.dcm.priors import parameter_prior
 from vbjax.dcm.tasks import DCMTasks
 from vbjax.inference.density import log_joint
@@ -115,3 +115,24 @@ def test_the_density_has_the_gradient_that_the_search_follows(options):
 def test_bad_options_are_refused_by_name(options, message):
     with pytest.raises(ValueError, match=message):
         network(**options)
+
+
+@pytest.mark.parametrize("name", ["DCM_nonlinear.mat", "DCM_two_state.mat"])
+def test_predictions_and_evidence_are_those_of_spm(name):
+    stored = vb.io.read_dcm(DATA / name)
+    theirs, expected = stored.fit.posterior, stored.fit.prediction["bold"]
+    found = vb.predict(stored.model, theirs.mean, stored.data)["bold"]
+    np.testing.assert_allclose(found, expected, atol=2e-3 * abs(expected).max())
+    fit = vb.fit(stored.model, stored.data, search="spm")
+    assert fit.free_energy == pytest.approx(stored.fit.free_energy, abs=0.05)
+    assert (abs(fit.posterior.vector - theirs.vector)[theirs.free] < 0.1 * np.sqrt(np.diag(theirs.covariance))).all()
+
+
+def test_the_two_state_fit_of_a_real_subject_is_that_of_spm(reference):
+    stored = vb.io.read_dcm(reference / "spm" / "DCM_two_state.mat")
+    fit = vb.fit(stored.model, stored.data, search="spm")
+    assert fit.free_energy == pytest.approx(-4861.354, abs=0.1)
+    table, logs = fit.summary(), fit.posterior.mean["A"]
+    assert table.loc["A[ldF,lvF]", "median"] == pytest.approx(np.exp(logs[1, 0]) / 8)
+    assert table.loc["A[lvF,lvF]", "median"] == pytest.approx(-np.exp(logs[0, 0]) / 8)
+    assert vb.diagnose(fit).largest_connection == pytest.approx(np.exp(logs[~np.eye(4, dtype=bool)].max()) / 8)

@@ -1,4 +1,4 @@
-"""Dynamic causal modelling of task fMRI."""
+"""Dynamic causal modelling of fMRI."""
 
 import lazy_loader
 

@@ -1,4 +1,6 @@
 from .checks import Checks as Checks
+from .lesions import Lesion as Lesion
+from .lesions import lesion as lesion
 from .model import DCM as DCM
 from .recording import Recording as Recording
 from .result import DCMFit as DCMFit

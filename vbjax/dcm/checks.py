@@ -122,7 +122,7 @@ def _correlated(fit: DCMFit) -> str | None:
 
 
 def _overconfident(fit: DCMFit) -> str | None:
-    if not (fit.noise and fit.prediction):
+    if not (fit.noise and fit.prediction) or fit.model.stochastic:  # a smoother leaves less than the noise
         return None
     found = [f"{name} ({share:.2f})" for name, share in fit.noise_shares.items() if share < LEAST_NOISE_SHARE]
     return (

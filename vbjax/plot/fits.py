@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from vbjax.core.arrays import Floats, elements
 from vbjax.core.fit import Fit, Status
 from vbjax.dcm.checks import check
+from vbjax.dcm.recording import SOURCE
 from vbjax.dcm.result import DCMFit
 from vbjax.plot.style import BLUE, GREY, MOST_SERIES, VERMILION, mark_runs, open_frame, plain
 
@@ -21,6 +22,10 @@ def fit(result: Fit) -> Figure:
     """Predicted and observed series, parameters with 90% intervals, and posterior correlations."""
     if result.status is Status.FAILED:
         raise ValueError(f"A failed fit has nothing to plot. {result.reason}")
+    if isinstance(result, DCMFit) and result.model.spectral:
+        from vbjax.plot.cross_spectra import spectra
+
+        return spectra(result)
     table, title = result.summary(), f"F = {result.free_energy:.2f}, {result.status}"
     if isinstance(result, DCMFit):
         table = table[table["kind"].isin(["A", "B", "C", "D", "readout"])]
@@ -69,6 +74,9 @@ def _series(result: Fit) -> dict[str, tuple[Floats, ...]]:
     """By name: observed, predicted, and any interval. A DCM's observations have the confounds taken out."""
     series: dict[str, tuple[Floats, ...]] = {}
     for source, predicted in result.prediction.items():
+        if isinstance(result, DCMFit) and source != SOURCE:
+            series[source] = result.observed(source), predicted
+            continue
         interval = result.interval(source) if source in result.prediction_sd else ()
         parts = [elements({source: part}) for part in (predicted + result.residuals[source], predicted, *interval)]
         names = result.regions if isinstance(result, DCMFit) else parts[0]
@@ -79,14 +87,16 @@ def _series(result: Fit) -> dict[str, tuple[Floats, ...]]:
 def _draw_series(panels: Any, series: dict[str, tuple[Floats, ...]], result: Fit) -> None:
     spacing, label = (result.data.tr, "Time (s)") if isinstance(result, DCMFit) else (1, "Step")
     for axes, (name, (observed, predicted, *interval)) in zip(panels, series.items(), strict=True):
-        time = spacing * np.arange(len(observed))
-        axes.plot(
-            time, observed, "." if interval else ".-", color=GREY, linewidth=0.5, markersize=2.5, label="observed"
-        )
-        axes.plot(time, predicted, color=BLUE, linewidth=1.4, label="predicted")
+        time, styles = spacing * np.arange(len(observed)), ("." if interval else ".-", "-")
+        if isinstance(result, DCMFit) and name in result.model.response_names:
+            starts = [spacing * run.start for run in result.data.run_slices]
+            onsets = result.data.response_onsets
+            time, styles = onsets + np.repeat(starts, result.data.run_trials or len(onsets)), (".", "_")
+        axes.plot(time, observed, styles[0], color=GREY, linewidth=0.5, markersize=2.5, label="observed")
+        axes.plot(time, predicted, styles[1], color=BLUE, linewidth=1.4, label="predicted")
         if interval:
             axes.fill_between(time, *interval, color=BLUE, alpha=0.25, linewidth=0, label="90% interval")
-        mark_runs(axes, result.data)
+        mark_runs(axes, result.data, spacing)
         axes.set_ylabel(plain(name))
         axes.margins(x=0.005)
         open_frame(axes)

@@ -30,7 +30,10 @@ def network(subject: Fit | DCM, axes: Axes | None = None) -> Figure:
         return draw(model, {}, {}, [], "", axes)
     mean, sd = fit.posterior.mean, fit.posterior.sd
     doubtful = {"A": np.abs(mean["A"]) < half_width(0.9) * sd["A"]}
-    title = f"A in Hz; dashed: the 90% interval includes 0\nGreen: B and C. Priors: {fit.prior_set}"
+    mean["A"], neutral = fit.connections(), "1/8" if model.two_state else "0"
+    title = (
+        f"A in Hz; dashed: the 90% interval includes {neutral}\nGreen: other parameters. Priors: {plain(fit.prior_set)}"
+    )
     return draw(model, mean, doubtful, [f"\n{rate:+.2f}" for rate in fit.self_connections()], title, axes)
 
 
@@ -51,8 +54,16 @@ def draw(
         return f"({value:+.2f})" if name != "A" and name in doubtful and doubtful[name][place] else f"{value:+.2f}"
 
     def effects(name: str, *place: int) -> list[str]:
-        on = np.flatnonzero(getattr(model, name.lower())[place]).tolist()
-        return [f"{plain(inputs[k])} {written(name, *place, k)}".rstrip() for k in on]
+        switches, causes = (
+            getattr(model, name.lower()),
+            [f"{region} gates" for region in regions] if name == "D" else inputs,
+        )
+        on = [] if switches is None else np.flatnonzero(switches[place]).tolist()
+        return [f"{plain(causes[k])} {written(name, *place, k)}".rstrip() for k in on]
+
+    def readouts(region: int) -> list[str]:
+        informed = [(row, name) for row, (name, _, own) in enumerate(model.responses) if regions[region] in own]
+        return [f"informs {plain(name)} {written('readout', row, region)}".rstrip() for row, name in informed]
 
     discs = [
         Circle(centre, min(0.2, 1.1 / len(regions)), facecolor="#F2F2F2", edgecolor="black", zorder=3)
@@ -62,9 +73,8 @@ def draw(
         axes.add_patch(disc)
         rate = rates[index] if rates else ""
         axes.text(centre[0], centre[1], plain(regions[index]) + rate, ha="center", va="center", fontsize=10, zorder=4)
-        notes = [f"drive: {text}" for text in effects("C", index)] + [
-            f"self: {text}" for text in effects("B", index, index)
-        ]
+        notes = [f"drive: {text}" for text in effects("C", index)] + readouts(index)
+        notes += [f"self: {text}" for name in "BD" for text in effects(name, index, index)]
         outside = centre + np.array([0, np.copysign(disc.radius + 0.04, centre[1])])
         axes.text(
             outside[0],
@@ -99,7 +109,7 @@ def draw(
             centres[source],
             centres[target],
             text,
-            effects("B", target, source),
+            effects("B", target, source) + effects("D", target, source),
             colour,
         )
 

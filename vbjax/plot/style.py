@@ -19,6 +19,6 @@ def open_frame(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def mark_runs(axes: Axes, data: Data) -> None:
+def mark_runs(axes: Axes, data: Data, spacing: float = 1) -> None:
     for run in data.run_slices[1:]:
-        axes.axvline(run.start - 0.5, color="black", linewidth=0.6, linestyle=":")
+        axes.axvline(spacing * (run.start - 0.5), color="black", linewidth=0.6, linestyle=":")

@@ -48,6 +48,12 @@ def _builder(for_dcm: bool) -> Callable[[Any, Any], Task]:
     return UserTasks()
 
 
+def search_for(model: Any, search: str, max_iterations: int | None) -> Search:
+    """SPM's ascent is not how SPM fits a stochastic DCM, so by default that goes straight to the mode."""
+    is_filtered = is_dcm(model) and model.stochastic and search == "default"
+    return rules(is_dcm(model), "mode" if is_filtered else search, max_iterations)
+
+
 @cache
 def rules(for_dcm: bool, search: str, max_iterations: int | None) -> Search:
     require_known([search], SEARCHES, "search", "search=")

@@ -47,9 +47,7 @@ def restarts(fits: Mapping[Key, Fit], fresh: Collection[Key]) -> Iterator[Restar
             offers = [
                 (_within_reach(fit, fits[other], gap), other, gap)
                 for other in leaders
-                if other != key
-                and fits[other].noise_prior == fit.noise_prior
-                and (gap := difference(fit.prior, fits[other].prior))
+                if other != key and _are_alike(fit, fits[other]) and (gap := difference(fit.prior, fits[other].prior))
             ]
             if not offers:
                 continue
@@ -61,6 +59,12 @@ def restarts(fits: Mapping[Key, Fit], fresh: Collection[Key]) -> Iterator[Restar
 
 def is_clear_gain(fit: Fit, free_energy: float) -> bool:
     return free_energy > np.nan_to_num(fit.free_energy, nan=-np.inf) + CLEAR_GAIN and bool(np.isfinite(free_energy))
+
+
+def _are_alike(fit: Fit, other: Fit) -> bool:
+    """Whether one's parameters mean the same in the other, under the same noise."""
+    kinds = [getattr(own.model, name, None) for name in ("two_state", "stochastic") for own in (fit, other)]
+    return fit.noise_prior == other.noise_prior and kinds[::2] == kinds[1::2]
 
 
 def _difference(own: Belief, other: Belief) -> Difference | None:
