@@ -1,7 +1,9 @@
 function spm_variants(variant, file)
 % Simulates three regions with SPM, fits them with SPM, and saves the fit with its CPU time.
-% variant is 'two_state', 'nonlinear' or 'stochastic'. SPM and an fcnchk must be on Octave's path.
+% variant is 'two_state', 'nonlinear' or 'stochastic'. SPM must be on Octave's path.
 warning('off', 'all'); spm_get_defaults('cmdline', true); randn('seed', 1);
+% Octave lacks this MATLAB function, and SPM relies on its refusing an empty argument.
+eval('function f = fcnchk(f, varargin), assert(~isempty(f)); if ischar(f), f = str2func(f); end; end');
 scans = 150; tr = 2; time = (0:16 * scans - 1)' * tr / 16;
 U = struct('u', double([mod(time, 30) >= 14, mod(time + 7, 70) >= 40]), 'dt', tr / 16);
 U.name = {'photic', 'attention'};

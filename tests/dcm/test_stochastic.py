@@ -95,18 +95,21 @@ def independently_simulated(data, seed):
 
 
 def test_states_connections_and_both_kinds_of_noise_are_recovered(tmp_path):
-    data, activity = independently_simulated(design(160), seed=0)
-    fit = vb.fit(MODEL, data)
-    for name, values in TRUTH.items():
-        assert (abs(fit.posterior.mean[name] - values) <= 3 * fit.posterior.sd[name]).all()
+    runs, activity = zip(*(independently_simulated(design(160), seed) for seed in range(8)), strict=True)
+    fits = list(vb.fit_many(MODEL, runs).fits("model").values())
+    truth = np.r_[fits[0].prior.layout.join(VALUES)[fits[0].prior.free], np.log([*[NOISE_SD**-2] * 3, STATE_PRECISION])]
+    means = np.array([np.r_[fit.posterior.vector[fit.posterior.free], fit.nuisance.vector] for fit in fits])
+    sds = np.sqrt([np.r_[np.diag(fit.posterior.covariance), np.diag(fit.nuisance.covariance)] for fit in fits])
+    for part in slice(0, 9), slice(-4, None):  # the connections, and the precisions
+        assert np.mean((abs(means - truth) < 1.6449 * sds)[:, part]) > 0.8
+    assert sds[:, -4:].max() < 0.25
+    errors = np.array([fit.states for fit in fits]) - activity
+    assert (errors.std(axis=(0, 1)) < 0.55 * np.std(activity, axis=(0, 1))).all()
+    assert np.mean(abs(errors) < 1.6449 * np.array([fit.state_sd for fit in fits])) == pytest.approx(0.9, abs=0.05)
+
+    fit, data = fits[0], runs[0]
     assert fit.summary().loc["B[V5,V1,attention]", "lower"] > 0
-    logs, sd = fit.nuisance.vector, np.sqrt(np.diag(fit.nuisance.covariance))
-    assert (abs(logs - np.log([*[NOISE_SD**-2] * 3, STATE_PRECISION])) < 3 * sd).all()
-    assert sd.max() < 0.25
-    np.testing.assert_allclose([*fit.precisions, fit.state_noise.value], np.exp(logs))
-    errors = fit.states - activity
-    assert (errors.std(axis=0) < 0.6 * activity.std(axis=0)).all()
-    assert 0.8 < np.mean(abs(errors) < 1.6449 * fit.state_sd) < 0.96
+    np.testing.assert_allclose([*fit.precisions, fit.state_noise.value], np.exp(fit.nuisance.vector))
     assert fit.free_energy > vb.fit(network(), data).free_energy + 10
     assert not vb.diagnose(fit).flags.keys() - {"correlated_regions"}
     assert vb.reduce(fit, {"unmodulated": ["B"]}).relative["unmodulated"] < -3

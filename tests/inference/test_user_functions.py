@@ -120,3 +120,12 @@ def test_a_fresh_process_gets_float64_and_a_private_cache(tmp_path):
     folder = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
     assert folder.stdout.startswith(str(tmp_path))
     assert list(tmp_path.rglob("*-cache"))
+
+
+def test_a_loop_whose_length_is_an_input():
+    def observe(x, p, u):
+        return {"y": jax.lax.while_loop(lambda s: s[0] < u["n"], lambda s: (s[0] + 1, s[1] + p["a"]), (0, 0.0))[1]}
+
+    model = vb.Model(observe=observe, priors={"a": vb.Normal(0, 10)}, sources={"y": vb.Gaussian(100.0)})
+    fit = vb.fit(model, vb.Data({"y": 0.5 * np.arange(6)}, {"n": np.arange(6)}))
+    assert fit.posterior.mean["a"] == pytest.approx(0.5, abs=1e-4)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib import import_module
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -20,6 +19,7 @@ from vbjax.dcm.network import VECTOR_WIDTH
 from vbjax.dcm.noise import NoiseModel
 from vbjax.dcm.predictor import Report
 from vbjax.dcm.recording import SOURCE, Recording
+from vbjax.dcm.spectral import simulation as spectral
 from vbjax.dcm.variants import Dynamics, as_recording, named
 from vbjax.inference.compilation import compiled
 from vbjax.inference.problem import Axes, search_space
@@ -33,7 +33,7 @@ def predict(model: DCM, parameters: Parameters, data: Any) -> dict[str, Any]:
     """Absent parameters take their prior mean. Runs come end to end."""
     model, recording = _covered(model, data)
     if model.spectral:
-        return {"spectra": _spectral().predict(model, parameters, recording)}
+        return {"spectra": spectral.predict(model, parameters, recording)}
     report = _report(model, parameters, recording)
     found = responses.expected(model, recording, report.responses) if model.responses else {}
     return {SOURCE: report.bold[:, : recording.steps].T} | found
@@ -57,7 +57,7 @@ def simulate(
     noise_model, noise = NoiseModel.of(model), None
     given = given_sd(precision, [*recording.regions, *noise_model.response_times], "region")
     if model.spectral:
-        signal, noise = _spectral().signal_and_noise(model, parameters, recording, random)
+        signal, noise = spectral.signal_and_noise(model, parameters, recording, random)
     elif model.stochastic:
         signal = _fluctuating(model, parameters, recording, state_precision, random)
     else:
@@ -70,10 +70,6 @@ def simulate(
     # Not rescaled, so that a fit recovers the parameters as they were given.
     result = replace(recording, observations={SOURCE: frozen(signal + noise)} | drawn, scale=1.0)
     return _as_runs(result, data) if isinstance(data, list | tuple) else result
-
-
-def _spectral() -> Any:
-    return import_module("vbjax.dcm.spectral.simulation")
 
 
 def _covered(model: DCM, data: Any) -> tuple[DCM, Recording]:

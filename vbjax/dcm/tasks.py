@@ -1,7 +1,6 @@
 """A DCM and a recording as a problem for the driver."""
 
 from functools import cache, partial
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from vbjax.dcm.noise import NoiseModel
 from vbjax.dcm.predictor import Report
 from vbjax.dcm.recording import SOURCE, Recording
 from vbjax.dcm.result import DCMFit
+from vbjax.dcm.spectral.tasks import SpectralTasks
 from vbjax.dcm.variants import Dynamics, as_recording, named
 from vbjax.inference.autocorrelation import Autocorrelated, Series
 from vbjax.inference.precisions import PrecisionPriors
@@ -44,7 +44,7 @@ class DCMTasks:
         self._design, self._observations = cache(Dynamics.design), cache(self._observe)
         self._autocorrelation = cache(NoiseModel.autocorrelation)
         self._used_inputs, self._empty_inputs = cache(_used_inputs), cache(_empty_inputs)
-        self._spectral = cache(lambda: import_module("vbjax.dcm.spectral.tasks").SpectralTasks())
+        self._spectral = SpectralTasks()
         self._starts: dict[tuple[int, int], Start] = {}
 
     def __call__(self, model: DCM, data: Any) -> Task:
@@ -53,7 +53,7 @@ class DCMTasks:
         model = self._named(model, recording.regions, tuple(recording.inputs))
         recording = self._select(recording, model.regions, model.inputs, model.response_names)
         if model.spectral:
-            return self._spectral()(model, recording)
+            return self._spectral(model, recording)
         if model.responses:
             responses.require_onsets(model, recording)
             responses.require_valid(model, recording)

@@ -13,6 +13,8 @@ from vbjax.core.fit import Fit, Status
 from vbjax.dcm.checks import check
 from vbjax.dcm.recording import SOURCE
 from vbjax.dcm.result import DCMFit
+from vbjax.dcm.spectral.result import SpectralFit
+from vbjax.plot.cross_spectra import spectra
 from vbjax.plot.style import BLUE, GREY, MOST_SERIES, VERMILION, mark_runs, open_frame, plain
 
 MOST_LABELS = 60
@@ -22,9 +24,7 @@ def fit(result: Fit) -> Figure:
     """Predicted and observed series, parameters with 90% intervals, and posterior correlations."""
     if result.status is Status.FAILED:
         raise ValueError(f"A failed fit has nothing to plot. {result.reason}")
-    if isinstance(result, DCMFit) and result.model.spectral:
-        from vbjax.plot.cross_spectra import spectra
-
+    if isinstance(result, SpectralFit):
         return spectra(result)
     table, title = result.summary(), f"F = {result.free_energy:.2f}, {result.status}"
     if isinstance(result, DCMFit):

@@ -90,6 +90,8 @@ def bad_indices(functions: Functions, states: Any, parameters: Array, design: De
     """The steps at which a function that counts indexes out of range, where JAX would clamp or drop without a word."""
 
     def fails(function: Any, *arguments: Any) -> Array:
+        if not any(word in name for name in function.operations for word in ("gather", "scatter", "dynamic_")):
+            return jnp.asarray(False)  # nothing to check, and checkify cannot follow every loop
         error, _ = checkify.checkify(function, checkify.index_checks)(*arguments)
         return jnp.array(
             [False, *(leaf for leaf in jax.tree.leaves(error) if jnp.result_type(leaf) == jnp.bool_)]

@@ -1,0 +1,87 @@
+"""The variants of task DCM: python -m benchmarks.dcm_variants {speed,noise,balloon} [FOLDER]
+
+speed:   beside SPM under Octave. FOLDER holds the fits that `spm_variants.m` saves, as VARIANT.mat.
+noise:   the cost of an iteration with AR(1) noise and with white noise. FOLDER is the reference folder.
+balloon: the full Balloon model against the bilinear one on the laterality subjects. FOLDER is the reference folder.
+"""
+
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.io
+
+import vbjax as vb
+from benchmarks import action_study, laterality, vba_behavioural_dcm
+
+
+def timed(call: Callable[[], Any], repeats: int = 5) -> tuple[Any, float, float]:
+    """The result, and the CPU seconds of the first call and of the median later one."""
+    seconds = []
+    for _ in range(1 + repeats):
+        began = time.process_time()
+        result = call()
+        seconds.append(time.process_time() - began)
+    return result, seconds[0], statistics.median(seconds[1:])
+
+
+def speed(folder: Path) -> None:
+    cases = {}
+    for path in sorted(folder.glob("*.mat")):
+        stored, theirs = vb.io.read_dcm(path), scipy.io.loadmat(path, variable_names=["seconds"])["seconds"].item()
+        cases[path.stem] = stored.model, stored.data, theirs, stored.fit.free_energy
+    case, model, data = vba_behavioural_dcm.load()
+    cases["behavioural"] = model, data, case["vba_default"]["cpu_seconds"], case["vba_default"]["F"]
+    for name, (model, data, theirs, evidence) in cases.items():
+        fit, first, warm = timed(partial(vb.fit, model, data))
+        print(
+            f"{name}: first {first:.1f} s, warm {warm:.3f} s, Octave {theirs:.0f} s, ratio {theirs / warm:.0f}; "
+            f"{fit.iterations} iterations; F {fit.free_energy:.3f} against {evidence:.3f}",
+            flush=True,
+        )
+
+
+def noise(reference: Path) -> None:
+    studies = {
+        "laterality": (laterality.MODEL.with_priors("estimated_noise"), laterality.recordings(reference)),
+        "action": (action_study.models()["E2"], action_study.recordings()),
+    }
+    for name, (model, data) in studies.items():
+        costs = []
+        for own in model, model.with_priors({"autocorrelation": 0}):
+            study, _, seconds = timed(partial(vb.fit_many, own, data, progress=False), repeats=3)
+            costs.append(1000 * seconds / study.summary().iterations.sum())
+        print(f"{name}: {costs[0]:.2f} ms with AR(1), {costs[1]:.2f} ms without; ratio {costs[0] / costs[1]:.2f}")
+
+
+def balloon(reference: Path) -> None:
+    data = laterality.recordings(reference)
+    for priors in "spm", "estimated_noise":
+        bilinear = laterality.MODEL.with_priors(priors)
+        full, began = bilinear.replace(integration="full"), time.process_time()
+        study = vb.fit_many({"bilinear": bilinear, "full": full}, data, restart=False, progress=False)
+        print(f"{priors}: {time.process_time() - began:.0f} s; converged {study.converged.sum().to_dict()}")
+        rows = []
+        for subject, fit in study.fits("bilinear").items():
+            other, signal = study[subject, "full"], fit.prediction["bold"]
+            gap = vb.predict(full, fit.posterior.mean, fit.data)["bold"] - signal
+            shifts = abs(other.posterior.vector - fit.posterior.vector)[fit.posterior.free]
+            shift = (shifts / np.sqrt(np.diag(fit.posterior.covariance))).max()
+            rows.append((np.sqrt(np.mean(gap**2) / np.mean(signal**2)), other.free_energy - fit.free_energy, shift))
+        names = "prediction gap, as a share of the signal", "F, full less bilinear", "largest shift in posterior sd"
+        for name, values in zip(names, np.transpose(rows), strict=True):
+            print(
+                f"  {name}: least, quartiles, most {np.nanquantile(values, [0, 0.25, 0.5, 0.75, 1]).round(3)}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", vb.FitWarning)
+    {"speed": speed, "noise": noise, "balloon": balloon}[sys.argv[1]](Path(sys.argv[2]))
