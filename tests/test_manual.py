@@ -1,13 +1,19 @@
-"""The manual's Python blocks and the examples run as they are written."""
+"""The manual's code, the notebooks and the examples run as they are written, and the site builds."""
 
 import re
 import runpy
 import shutil
+import subprocess
+import sys
+from types import ModuleType
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
+import vbjax as vb
 from tests.support import ACTION
 
 ROOT = Path(__file__).parents[1]
@@ -23,6 +29,30 @@ def test_a_page_runs_to_converged_fits(page, tmp_path, monkeypatch):
     exec("\n".join(BLOCK.findall(page.read_text())), names)
     plt.close("all")
     assert names["fit"].converged if "fit" in names else not names["study"].failures
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("docs/notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_draws(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.delenv("MPLBACKEND")
+    notebook = nbformat.read(path, 4)
+    NotebookClient(notebook, timeout=500, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert not [output["text"] for output in outputs if "Warning:" in output.get("text", "")]
+
+
+def test_the_site_builds_with_no_broken_link_and_every_public_name(tmp_path):
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path], cwd=ROOT, check=True)
+    page = (tmp_path / "reference.html").read_text()
+    packages = [vb, *(member for name in vb.__all__ if isinstance(member := getattr(vb, name), ModuleType))]
+    public = [
+        f"{package.__name__}.{name}"
+        for package in packages
+        for name in package.__all__
+        if not isinstance(getattr(package, name), ModuleType)
+    ]
+    assert [name for name in public if f'id="{name}"' not in page] == []
 
 
 def test_the_dcm_example_finds_the_model_that_made_its_data():
