@@ -122,12 +122,14 @@ def test_a_behavioural_study_from_a_checkpoint_with_visits_and_sampled_checks(tm
     truth = {"threshold": 0.2, "width": 0.4}
     data = {(n // 2, n % 2): vb.simulate(model, truth, design, seed=n) for n in range(8)}
     study = vb.fit_many(model, data, checkpoint=tmp_path / "fits")
-    sampled = {((3, 1), "model"): SimpleNamespace(log_evidence=-21.5, standard_error=0.01, pareto_k=0.3)}
+    check = vb.check(study[3, 1, "model"])
+    sampled = {((3, 1), "model"): replace(check, findings={"widths": "The intervals are too narrow."})}
     page = vb.report(study, tmp_path / "report.html", checks=sampled)
     fits, text = table(page, "fits"), page.read_text()
     assert list(zip(fits["subject"], fits["visit"], strict=True)) == list(data)
-    assert fits["sampled_log_evidence"].dropna().to_dict() == {7: -21.5}
-    assert len(table(page, "parameters")) == 16 and text.count("<svg") == 2
+    assert fits["sampled_log_evidence"].dropna().to_dict() == pytest.approx({7: check.log_evidence})
+    assert "The intervals are too narrow." in text and "sampling disagrees" in text
+    assert len(table(page, "parameters")) == 16 and text.count("<svg") == 3
     assert "4 subjects (8 visits)" in text and "vb.behaviour.psychometric(low=-2, high=2" in text
 
 

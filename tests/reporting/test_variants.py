@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import vbjax as vb
+from tests.dcm.spectral import resting
 from tests.support import INPUTS, REGIONS, TRUTH, events, network, recording
 from vbjax.reporting.priors import priors_of
 from vbjax.reporting.traces import traces_of
@@ -19,6 +20,7 @@ def responding():
 CASES = {
     "runs": (lambda: (network(), [recording(0), recording(1)]), "N(0, 0.25) on its artanh", REGIONS),
     "behavioural": (responding, "a prediction of responses", [*REGIONS, "go"]),
+    "spectral": (lambda: (resting.network(), resting.resting()), "A DCM for resting state fMRI", REGIONS),
     "stochastic": (lambda: (network(stochastic=True), recording()), "state_precision", REGIONS),
 }
 

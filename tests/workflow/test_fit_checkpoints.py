@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -71,11 +72,12 @@ def test_a_stored_study_is_the_plain_one_and_is_not_fitted_twice(tmp_path, searc
 
 def test_the_last_study_opens_without_its_models_or_data(tmp_path):
     with pytest.raises(FileNotFoundError, match="no finished study"):
-        checkpoints.Checkpoint(tmp_path).latest()
+        vb.load(tmp_path)
     vb.fit_many(models(), subjects(), checkpoint=tmp_path)
     with pytest.warns(vb.FitWarning):
         study = vb.fit_many(models(), {("a", np.int64(1)): line_data(), ("b\n", 2): None}, checkpoint=tmp_path)
-    opened = checkpoints.Checkpoint(tmp_path).latest()
+    vb.save(vb.load(tmp_path), tmp_path / "study.nc")
+    opened = vb.load(tmp_path / "study.nc")
     assert opened.summary().equals(study.summary())
     assert_same(opened.select(subjects="a"), study.select(subjects="a"))
 
@@ -127,6 +129,23 @@ def test_a_global_that_a_function_reads_is_part_of_the_model(change, tmp_path, m
     )
 
 
+@dataclass(frozen=True)
+class Sharp(vb.Source):
+    def log_likelihood(self, prediction, value):
+        return -GAIN * (prediction - value) ** 2
+
+    def draw(self, key, prediction):
+        return prediction
+
+
+def test_a_global_that_a_source_reads_is_part_of_the_model(tmp_path, monkeypatch):
+    model, data = replace(line(slope=0), sources={"y": Sharp()}), line_data()
+    for gain in 1.0, 2.0:
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        base = vb.fit_many(model, [data], checkpoint=tmp_path)[0, "model"].posterior.mean["base"]
+        assert base == pytest.approx(2 * gain * data["y"].sum() / (2 * gain * data.steps + 1), abs=1e-4)
+
+
 def times_gain(value):
     return GAIN * value
 
@@ -168,6 +187,29 @@ def test_dcms_are_known_by_structure_priors_and_timing(tmp_path):
     assert vb.fit_many(given, {"a": recording(0), "b": recording(1)}, checkpoint=tmp_path).reused == 4
     assert vb.fit_many(given | {"full": network(priors="spm")}, data, checkpoint=tmp_path).reused == 2
     assert vb.fit_many(given, data | {"b": data["b"].replace(echo_time=0.03)}, checkpoint=tmp_path).reused == 2
+
+
+@pytest.mark.parametrize("model", [vb.gfa.GFA(3), vb.mdlag.MDLAG(2, bin_width=20.0)], ids=["GFA", "mDLAG"])
+def test_latent_models_are_known_by_their_settings_and_each_array(model, tmp_path):
+    def groups(seed):
+        random, shape = np.random.default_rng(seed), (12, 10) if isinstance(model, vb.mdlag.MDLAG) else (120,)
+        latent = np.cumsum(random.normal(size=(*shape, 1)), axis=-2) / 3
+        arrays = {name: latent * random.normal(size=4) + random.normal(size=(*shape, 4)) for name in "ab"}
+        return {name: list(own) if own.ndim == 3 else pd.DataFrame(own) for name, own in arrays.items()}
+
+    study = vb.fit_many(model, [groups(0), groups(1)], checkpoint=tmp_path)
+    expected = vb.fit(model, groups(1))
+    assert study[1, "model"].summary().equals(expected.summary())
+    assert study[1, "model"].score() == pytest.approx(expected.score(), abs=1e-12)
+    changed = groups(1)
+    if isinstance(changed["b"], list):
+        changed["b"][3][0, 0] += 0.1
+    else:
+        changed["b"].columns = list("wxyz")
+    assert vb.fit_many(model, [groups(0), changed], checkpoint=tmp_path).reused == 1
+    assert vb.fit_many(replace(model, latents=4), [groups(0)], checkpoint=tmp_path).reused == 0
+    text = vb.report(study, tmp_path / "report.html").read_text()
+    assert f"ELBO={expected.free_energy:.3f}" in text and "<table" in expected._repr_html_()
 
 
 def test_lazy_data_are_dropped_with_their_chunk_and_a_bad_file_is_one_failure(tmp_path):

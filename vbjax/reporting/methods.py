@@ -22,7 +22,8 @@ from vbjax.reporting.references import REFERENCES
 # How each kind of model is named, and its source.
 KINDS = {
     "DCM": ("dynamic causal models for fMRI", "Friston et al. 2003"),
-    "spectral": ("models of the cross-spectra", "Friston et al. 2014"),
+    "spectral": ("a spectral formulation", "Friston et al. 2014"),
+    "Whittle": ("Whittle's likelihood in place of SPM's for the spectra", None),
     "two-state": ("two states in each region", "Marreiros et al. 2008"),
     "nonlinear": ("connections gated by regions", "Stephan et al. 2008"),
     "stochastic": ("random neural fluctuations", None),
@@ -60,6 +61,7 @@ class Census:
         if isinstance(fit, DCMFit):
             kind, search = "DCM", "both" if search == "default" else search
             self.variants |= dict.fromkeys(fit.model.variants)
+            self.variants |= {"Whittle": None} if fit.model.spectral and fit.model.priors != "spm" else {}
             self.prior_sets[fit.prior_set] = None
         elif isinstance(fit, Fit):
             kind, search = fit.recipe[0] if fit.recipe else "own", "mode" if search == "default" else search
@@ -138,7 +140,7 @@ def _first_level(census: Census, subjects: list[Hashable]) -> Iterator[str]:
     models = counted(len(census.descriptions), "model")
     yield f"The study has {headcount(subjects)} and {models}, using {_named(census.kinds)}."
     if census.variants:
-        yield f"Among the DCMs are variants with {_named(census.variants)}."
+        yield f"The DCMs include variants with {_named(census.variants)}."
     for (release, search, starts), count in census.procedures.items():
         fits = f"{counted(count, 'fit')} {'was' if count == 1 else 'were'}"
         best_of = f", taking the best of {starts} starts" * (starts > 1)

@@ -57,7 +57,7 @@ def report(
         study: a study, or one fit.
         comparison: the result of `vb.compare`, or several by title.
         effects: the result of `vb.peb` or an average of its effects, or several by title.
-        checks: results of `vb.check`, by (subject, model).
+        checks: the result of `vb.check(study)`, or single results by (subject, model).
         notes: sentences for the page, such as what was dropped from the data.
         overwrite: whether to replace an earlier page and its tables.
     """
@@ -65,6 +65,8 @@ def report(
     if not isinstance(study, Study) or not study.entries:
         raise TypeError(f"report needs a study with at least one entry, or a fit; got {study!r:.60}.")
     comparisons, groups = _by_title(comparison, Comparison, "comparison"), _by_title(effects, Effects, "effects")
+    if not isinstance(checks, Mapping | None):
+        raise TypeError(f"checks must map (subject, model) to results of vb.check; got {type(checks).__name__}.")
     if unknown := [key for key in checks or {} if key not in study.entries]:
         raise ValueError(f"checks has the key {unknown[0]!r}, which is not a (subject, model) of the study.")
     page = Path(path).expanduser()
@@ -80,8 +82,8 @@ def report(
     folder.mkdir(parents=True, exist_ok=True)
     with writing(targets["parameters"]) as parameters:  # nothing is replaced until the page is ready
         survey = Survey(study, checks or {}, parameters)
-        fits = survey.table.drop(columns=[name for name in survey.table.columns[3:] if survey.table[name].isna().all()])
-        failures = survey.table.loc[~fits["status"].isin(["converged", "stored"]), [*IDENTITY, "status", "reason"]]
+        fits = survey.table
+        failures = fits.loc[~fits["status"].isin(["converged", "stored"]), [*IDENTITY, "status", "reason"]]
         tables = {"fits": fits, "failures": failures, "priors": survey.census.priors()}
         tables |= _joined("comparison", compared) | _joined("effects", estimated)
         paragraph, references = methods(survey.census, study.subjects, comparisons, groups)

@@ -14,6 +14,7 @@ from vbjax.group.evidences import require_comparable
 from vbjax.reporting.methods import Census
 from vbjax.reporting.tables import Grid, as_tsv, shown
 from vbjax.reporting.traces import Traces, traces_of
+from vbjax.workflow.verdicts import Check
 
 FITS_AT_ONCE = 256
 MOST_FIT_ROWS = 15_000  # on the page; the tables have them all
@@ -28,9 +29,9 @@ FIT_COLUMNS = {
     "largest_connection": "Largest connection (Hz)",
     "estimable_parameters": "Estimable parameters",
     "null_probability": "P(null model)",
+    "sampling_verdict": "By sampling",
     "sampled_log_evidence": "Sampled log evidence",
     "sampled_standard_error": "Its standard error",
-    "pareto_k": "Pareto k",
 }
 BY_SOURCE = {"r_squared": "R²", "accuracy": "Accuracy"}
 ESTIMATE_COLUMNS = {
@@ -73,7 +74,7 @@ class Survey:
         census: what the methods paragraph needs.
     """
 
-    def __init__(self, study: Study, sampled: Mapping[Key, Any], parameters: BinaryIO) -> None:
+    def __init__(self, study: Study, sampled: Mapping[Key, Check], parameters: BinaryIO) -> None:
         """Writes the table of every fit's estimates to `parameters` on the way."""
         self.subjects: list[Subject] = []
         self.census = Census()
@@ -135,6 +136,7 @@ class Survey:
         found.lead = shown(row["free_energy"] - rows[1]["free_energy"]) if len(fits) > 1 else ""
         found.quality = _quality(row)
         found.flags += [flag for flag in shown(row.get("flags")).split(", ") if flag not in ("", "not_converged")]
+        found.flags += ["sampling disagrees"] * (row.get("sampling_verdict") == "flagged")
         if self._has_room(found):
             found.traces = traces_of(fit)
             found.estimates = Grid.of(estimates, ESTIMATE_COLUMNS) if len(estimates) <= MOST_ESTIMATES else None
@@ -172,19 +174,28 @@ def _estimate_columns(study: Study) -> list[str]:
     return list(dict.fromkeys([*IDENTITY, *(name for fit in fits for name in _estimates(fit))]))
 
 
-def _checks(part: Study, sampled: Mapping[Key, Any]) -> pd.DataFrame:
+def _checks(part: Study, sampled: Mapping[Key, Check]) -> pd.DataFrame:
     table = diagnose(part)
     table[IDENTITY] = pd.DataFrame(
         [(*subject_and_visit(subject), model) for subject, model in part.entries], dtype=object
     )
-    for column, name in {"sampled_log_evidence": "log_evidence", "sampled_standard_error": "standard_error"}.items():
-        table[column] = [getattr(sampled.get(key), name, np.nan) for key in part.entries]
-    table["pareto_k"] = [getattr(sampled.get(key), "pareto_k", np.nan) for key in part.entries]
-    return table
+    rows = [_sampled(sampled[key]) if key in sampled else {} for key in part.entries]
+    return table.join(pd.DataFrame(rows))
+
+
+def _sampled(check: Check) -> dict[str, Any]:
+    return {
+        "sampling_verdict": str(check.verdict),
+        "sampled_log_evidence": check.log_evidence,
+        "sampled_standard_error": check.standard_error,
+        "pareto_k": check.pareto_k,
+        "sampling_findings": "" if check.trusted else " ".join([*check.findings.values(), check.advice]),
+    }
 
 
 def _warning(row: Mapping[Any, Any]) -> str:
-    return shown(row.get("warnings")) or (row["reason"] if row["status"] not in ("converged", "stored") else "")
+    own = shown(row.get("warnings")) or (row["reason"] if row["status"] not in ("converged", "stored") else "")
+    return f"{own} {shown(row.get('sampling_findings'))}".strip()
 
 
 def _quality(row: Mapping[Any, Any]) -> str:

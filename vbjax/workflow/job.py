@@ -26,8 +26,8 @@ Warm = Fit | Mapping[str, Any] | None
 _latent_turn = Lock()  # batched factorisations from two threads, as on a Dask worker, can deadlock
 
 
-def shown(fits: Any, total: int, progress: bool | None) -> Any:
-    return tqdm(fits, total=total, unit="fit", disable=None if progress is None else not progress)
+def shown(fits: Any, total: int, progress: bool | None, unit: str = "fit") -> Any:
+    return tqdm(fits, total=total, unit=unit, disable=None if progress is None else not progress)
 
 
 class Job:
