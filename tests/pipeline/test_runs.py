@@ -10,6 +10,9 @@ from filelock import FileLock
 import vbjax as vb
 from vbjax.pipeline import running
 
+TWO_PEOPLE = ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]")
+ONE_MODEL = '[models.two_rates]\nmodel = "q_learning"\nrates = 2', ""
+
 
 def table(name):
     return pd.read_csv(f"results/report_tables/{name}.tsv", sep="\t")
@@ -32,11 +35,30 @@ def test_a_bids_study_goes_from_images_to_a_report_with_the_planted_effect(examp
     assert len(pd.read_csv("results/regions.tsv", sep="\t")) == 36
 
 
-@pytest.mark.skip(reason="PENDING")
 def test_resting_state(example, command):
     example("spectral")
     assert command("run").exit_code == 0
     assert_recovered("hub", "A[mPFC,PCC]", -0.3)
+
+
+def test_the_resting_series_of_the_reference(reference, tmp_path):
+    series = (reference / "files/rest/fmri_timeseries.csv").as_posix()
+    (tmp_path / "study.toml").write_text(
+        f"""kind = "spectral"
+        files = {{ series = "{series}", confounds = "{series}" }}
+        scans = {{ tr = 1.89, confounds = ["WM", "Vent", "Brain"] }}
+        network = {{ regions = ["LPCC", "LAng", "RAng"], connections = "all" }}"""
+    )
+    fit = running.run(tmp_path / "study.toml").study["fmri_timeseries", "model"]
+    assert fit.converged
+    assert fit.data.confounds.shape == (250, 1 + 3 + 7)
+
+
+def test_fits_can_be_checked_by_sampling(example, command):
+    example("behaviour", ("check = false", "check = true"), *TWO_PEOPLE, ONE_MODEL)
+    assert command("run").exit_code == 0
+    fits = table("fits")
+    assert fits.sampled_log_evidence.tolist() == pytest.approx(fits.free_energy.tolist(), abs=0.5)
 
 
 def test_a_second_run_replaces_nothing_unasked_and_refits_only_what_changed(example, command):
@@ -57,7 +79,7 @@ def test_a_second_run_replaces_nothing_unasked_and_refits_only_what_changed(exam
 
 
 def test_a_run_that_stopped_while_writing_goes_on_unasked(example, command, monkeypatch):
-    example("behaviour", ('[models.two_rates]\nmodel = "q_learning"\nrates = 2', ""))
+    example("behaviour", ONE_MODEL)
 
     def full(*_):
         raise OSError(28, "No space left on device")
@@ -88,9 +110,7 @@ def test_names_stay_text(example, command, tmp_path):
 def test_names_of_regions_stay_text(example, command):
     changes = [("V1", "=1+1"), ("V5", "<script>r"), ("SPC", "../x")]
     quoted = [(f"\n{old} =", f'\n"{old}" =') for old, _ in changes]
-    example(
-        "bids", *quoted, *changes, ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]")
-    )
+    example("bids", *quoted, *changes, *TWO_PEOPLE)
     assert command("run").exit_code == 0
     assert list(pd.read_csv("results/regions.tsv", sep="\t").region[:3]) == ["'=1+1", "<script>r", "../x"]
     assert "<script>r" not in Path("results/report.html").read_text()
@@ -98,13 +118,12 @@ def test_names_of_regions_stay_text(example, command):
 
 def test_a_cluster_reads_and_fits_the_study(example, command):
     distributed = pytest.importorskip("distributed")
-    example("task", ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]"))
+    others = '[models.backward]\nmodulations = { attention = ["SPC -> V5"] }\n\n[models.neither]'
+    example("task", *TWO_PEOPLE, (others, ""))
     options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1"}
     with distributed.LocalCluster(dashboard_address="127.0.0.1:0", **options) as cluster:
         result = command("run", "--scheduler", cluster.scheduler_address)
         assert result.exit_code == 0, result.stderr
         assert cluster.workers[0].state.executed_count > 2
-    there = table("fits").free_energy
-    assert running.run("study.toml", output="here").study.summary().free_energy.tolist() == pytest.approx(
-        there, abs=1e-6
-    )
+    here = running.run("study.toml", output="here").study.summary()
+    assert here.free_energy.tolist() == pytest.approx(table("fits").free_energy.tolist(), abs=1e-6)
