@@ -18,6 +18,7 @@ from vbjax.group.empirical_bayes import PEB
 from vbjax.group.evidences import people_of
 from vbjax.reporting.priors import priors_of
 from vbjax.reporting.references import REFERENCES
+from vbjax.workflow.families import search_for
 
 # How each kind of model is named, and its source.
 KINDS = {
@@ -37,7 +38,7 @@ KINDS = {
 SEARCHES = {
     "spm": "by the ascent that SPM uses",
     "mode": "by a search for the posterior mode",
-    "both": "by the ascent that SPM uses and then a search for the mode, kept where it raised F by over 1 nat",
+    "spm mode": "by the ascent that SPM uses and then a search for the mode, kept where it raised F by over 1 nat",
 }
 
 
@@ -59,7 +60,7 @@ class Census:
             return
         model, search = getattr(fit, "model", None), fit.settings.get("search", "default")
         if isinstance(fit, DCMFit):
-            kind, search = "DCM", "both" if search == "default" else search
+            kind, search = "DCM", " ".join(rule.name for rule in search_for(model, search, None))
             self.variants |= dict.fromkeys(fit.model.variants)
             self.variants |= {"Whittle": None} if fit.model.spectral and fit.model.priors != "spm" else {}
             self.prior_sets[fit.prior_set] = None

@@ -29,8 +29,9 @@ def fit(
     Bad input raises. A fit that fails or does not converge is returned with its status, and warns.
 
     Args:
-        search: "mode" runs to the fixed point, and "spm" is SPM's ascent. The default for a `vb.Model` is "mode". For
-            a DCM it is "spm" and then "mode", whose answer is kept only if its F is more than 1 nat higher.
+        search: "mode" runs to the fixed point, and "spm" is SPM's ascent. The default for a `vb.Model` or a
+            stochastic DCM is "mode". For other DCMs it is "spm" and then "mode", whose answer is kept only if its F is
+            more than 1 nat higher.
         start: an earlier fit, or parameters in natural units. The default is the prior mean.
         starts: how many searches to run. All but the first start at draws from the prior; the highest F is kept.
         seed: for those draws.

@@ -18,7 +18,7 @@ from vbjax.inference.driver import Search
 from vbjax.inference.problem import Task
 from vbjax.inference.results import conclude
 from vbjax.workflow import siblings
-from vbjax.workflow.families import Tasks, is_dcm, rules
+from vbjax.workflow.families import Tasks, rules, search_for
 
 RESTART_ROUNDS = 3
 Warm = Fit | Mapping[str, Any] | None
@@ -37,7 +37,7 @@ class Job:
         for name, count in ("starts", starts), ("max_iterations", 1 if max_iterations is None else max_iterations):
             if not isinstance(count, Integral) or count < 1:
                 raise ValueError(f"{name} must be a whole number of at least 1; got {count!r}.")
-        self.rules = {for_dcm: rules(for_dcm, search, max_iterations) for for_dcm in (False, True)}
+        rules(False, search, max_iterations)  # refuse an unknown search at once
         self.settings: dict[str, Any] = {
             "search": search,
             "starts": starts,
@@ -61,7 +61,7 @@ class Job:
         for attempt in [first, *starts.scattered(task, self.settings["starts"] - 1, self.settings["seed"])]:
             self.keys.append(key)
             self.tasks.append(attempt)
-            self.searches.append(self.rules[is_dcm(model)])
+            self.searches.append(search_for(model, self.settings["search"], self.settings["max_iterations"]))
 
     def run(self, progress: bool | None, skip: Collection[Key] = ()) -> dict[Key, Fit]:
         wanted = [key not in skip for key in self.keys]
