@@ -100,10 +100,9 @@ def recovery(reference: Path) -> None:
         model = vb.gfa.GFA(latents) if ten[0].timescales is None else vb.mdlag.MDLAG(latents, cases.BIN_MS)
         found = np.array([cases.errors(vb.fit(model, case.groups, seed=seed), case) for seed, case in enumerate(ten)])
         worst, close = np.fmax.reduce(found[:, 1:]), np.all(found[:, 1:] < 5, axis=1).sum()
+        timing = f"; within 5 ms in {close}; worst timescale {worst[0]:.1f} ms, delay {worst[1]:.1f} ms"
         print(
-            f"{name}: the true pattern in {found[:, 0].sum():.0f}; within 5 ms in {close}; "
-            f"worst timescale {worst[0]:.1f} ms, delay {worst[1]:.1f} ms",
-            flush=True,
+            f"{name}: the true pattern in {found[:, 0].sum():.0f}{timing * (ten[0].timescales is not None)}", flush=True
         )
 
 

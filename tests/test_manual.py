@@ -5,8 +5,8 @@ import runpy
 import shutil
 import subprocess
 import sys
-from types import ModuleType
 from pathlib import Path
+from types import ModuleType
 
 import matplotlib.pyplot as plt
 import nbformat

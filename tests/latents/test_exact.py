@@ -105,7 +105,8 @@ def test_the_frequency_method_is_exact_for_a_process_that_wraps_round(kernel):
 def test_gradients_match_finite_differences(kernel, method):
     landscape, point = random_point(kernel, [9, 4, 1, 9, 9, 14, 2], 2, method)
     landscape.weigh(np.array([2.0, 0, 1, 1, 3, 1, 1]))
-    chart = Chart(landscape.at(point.observation, point.processes), landscape.totals, kernel, landscape.limits)
+    own = replace(point.observation, priors=replace(point.observation.priors, weights=np.linspace(0.5, 3, 5)))
+    chart = Chart(landscape.at(own, point.processes), landscape.totals, kernel, landscape.limits)
     place = np.random.default_rng(0).normal(0, 0.2, chart.size)
     rises = [
         landscape.at(*chart.place(place + step)).elbo - landscape.at(*chart.place(place - step)).elbo
@@ -147,7 +148,7 @@ def authors_fit(file, model, groups):
     features, flat = len(means), np.full(len(means), 1e-12)
     observation = Observation(
         Cohorts(np.arange(features), groups.group_of_feature),
-        Priors(flat, flat[: len(groups.sizes)], flat),
+        Priors(flat, flat[: len(groups.sizes)], flat, np.ones(features)),
         means,
         np.linalg.cholesky(file["fit_C_moment"] - means[:, :, None] * means[:, None]),
         np.ones_like(means),

@@ -67,6 +67,18 @@ def test_gfa_is_the_same_in_any_units(seed):
     assert np.all(np.diff(first.trace)[np.diff(first.latent_trace) == 0] > -1e-6)
 
 
+def test_features_in_mixed_units_fit_as_if_standardised():
+    case, units = cases.simulated([8, 8], 3, 500, 0, snr=1), np.geomspace(1e-4, 1e4, 8)
+    mixed, even = ({name: y / y.std(axis=0) * own for name, y in case.groups.items()} for own in (units, 1))
+    fit, expected = vb.fit(vb.gfa.GFA(5), mixed), vb.fit(vb.gfa.GFA(5), even)
+    assert cases.errors(fit, case).is_true_pattern and "differ widely" in fit.reason
+    wider_offsets = np.log(fit.observation.priors.offset_precision / 1e-12).sum() / 2  # the units' product is one
+    assert fit.free_energy == pytest.approx(expected.free_energy + wider_offsets, abs=0.01)
+    assert np.allclose(fit.shared_variance, expected.shared_variance, atol=1e-3)
+    assert np.allclose(fit.loadings["g0"] / units[:, None], expected.loadings["g0"], atol=1e-3)
+    assert np.allclose(fit.signal_to_noise, expected.signal_to_noise, rtol=1e-3)
+
+
 def test_gfa_fills_gaps_and_takes_samples_that_lack_a_group():
     case, random = cases.simulated([10, 12], 3, 600, 0, snr=4), np.random.default_rng(0)
     gappy = {name: np.where(random.random(y.shape) < 0.2, np.nan, y) for name, y in case.groups.items()}

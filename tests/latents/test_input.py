@@ -54,6 +54,7 @@ def samples(sizes=(6, 9), count=200, seed=0):
     [
         (lambda: changed(samples(), np.s_[:, 4], np.nan), "Silent.*feature 4 of group 'g1'"),
         (lambda: changed(samples(), (3, 2), -np.inf), "Infinite.*feature 2 of group 'g1', first in sample 3"),
+        (lambda: changed(samples(), (3, 2), 1e300), "range is over 1e50.*feature 2 of group 'g1'"),
         (lambda: samples() | {"g1": samples()["g1"][1:]}, "different samples"),
         (lambda: {name: y.T for name, y in samples().items()}, "swapped"),
         (lambda: {name: y.T for name, y in samples((8, 8)).items()}, "swapped"),

@@ -86,7 +86,8 @@ def elbo(observation: Observation, totals: Totals, evidence: float) -> float:
     offsets = (1 + np.log(shrinkage) - shrinkage - priors.offset_precision * observation.offsets**2) / 2
     shape = FLAT + cohorts.group_sizes[:, None] / 2
     relevance = _gamma_terms(shape, shape / observation.relevance, priors.relevance_rate[:, None])
-    entropy = cohorts.sizes @ np.linalg.slogdet(observation.axes)[1] + np.sum(1 + np.log(observation.spreads)) / 2
+    spreads = priors.weights[:, None] * observation.spreads
+    entropy = cohorts.sizes @ np.linalg.slogdet(observation.axes)[1] + np.sum(1 + np.log(spreads)) / 2
     return float(evidence + noise.sum() + offsets.sum() + relevance.sum() + entropy)
 
 
@@ -145,10 +146,11 @@ def updated(
 def with_best_loadings(
     observation: Observation, totals: Totals, statistics: Statistics, relevance: Floats
 ) -> Observation:
-    """Row i has the precision diag(alpha) + phi_i E[x x'], so one eigendecomposition serves a whole cohort."""
+    """Row i has the precision w_i diag(alpha) + phi_i E[x x'], so one eigendecomposition serves a whole cohort."""
     cohorts, precisions = observation.cohorts, observation.precisions[:, None]
     scales = relevance[cohorts.group, :, None] ** -0.5
     sizes, directions = np.linalg.eigh(scales * statistics.moments * scales.mT)
-    axes, spreads = scales * directions, 1 / (1 + precisions * np.maximum(sizes, 0)[cohorts.of_feature])
+    axes = scales * directions
+    spreads = 1 / (observation.priors.weights[:, None] + precisions * np.maximum(sizes, 0)[cohorts.of_feature])
     along_axes = cohorts.times(precisions * statistics.cross_about_offsets(observation, totals), axes)
     return replace(observation, loadings=cohorts.times(spreads * along_axes, axes.mT), axes=axes, spreads=spreads)

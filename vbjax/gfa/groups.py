@@ -13,6 +13,7 @@ from vbjax.core.arrays import Floats, Integers, as_floats, frozen
 from vbjax.core.errors import listed, require_known, require_unique
 
 NAMED_FEATURES = 8
+EXTREME_EXPONENT = 50  # beyond which products of variances could overflow
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,8 +110,12 @@ class Groups:
         return replace(self, features=fitted.features, values=self.values[:, places])
 
     @cached_property
+    def ranges(self) -> Floats:
+        return np.fmax.reduce(self.values) - np.fmin.reduce(self.values)
+
+    @property
     def is_silent(self) -> Any:
-        return ~(np.fmax.reduce(self.values) > np.fmin.reduce(self.values))
+        return ~(self.ranges > 0)
 
     def without_silent(self) -> "Groups":
         return self.keeping(~self.is_silent)
@@ -121,6 +126,10 @@ class Groups:
             raise ValueError(
                 f"Silent (constant or never observed): {self.named(self.is_silent)}. "
                 "Remove such features, or pass the data through prepare(..., drop_silent=True)."
+            )
+        if (is_extreme := np.abs(np.log10(self.ranges)) > EXTREME_EXPONENT).any():
+            raise ValueError(
+                f"The range is over 1e{EXTREME_EXPONENT}, or under its inverse, in {self.named(is_extreme)}."
             )
 
     def named(self, chosen: Any) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from vbjax.core.errors import listed
 from vbjax.core.fit import Status
 from vbjax.core.latent import LatentModel
 from vbjax.core.threads import on_one_thread
@@ -73,6 +74,8 @@ class GFA(LatentModel):
             status, reason = Status.CONVERGED, "The ELBO has stopped rising."
         if point.observation.latents >= self.latents:
             reason += " Every latent is in use, so the data may hold more."
+        if mixed := [name for name, own in groups.columns.items() if np.ptp(point.observation.priors.weights[own])]:
+            reason += f" The features of {listed(mixed)} differ widely in spread, so each counts relative to its own."
         fields = {
             "free_energy": point.elbo,
             "status": status,

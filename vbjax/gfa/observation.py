@@ -1,6 +1,6 @@
 """The observation model that GFA and mDLAG share, with its variational posterior.
 
-    y_i = c_i' x + d_i + noise of precision phi_i,    c_ij ~ N(0, 1 / alpha_mj) for feature i of group m
+    y_i = c_i' x + d_i + noise of precision phi_i,    c_ij ~ N(0, 1 / (alpha_mj w_i)) for feature i of group m
 
 q(alpha) is always the best one for q(C), so it is derived and not stored.
 """
@@ -15,6 +15,8 @@ from vbjax.core.arrays import Floats, Integers
 from vbjax.gfa.groups import Groups
 
 FLAT = 1e-12  # the authors' value of every hyperprior
+# How far above or below its group's median a feature's standard deviation may lie, before the units count as mixed.
+WIDEST, NARROWEST = 10, 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +26,16 @@ class Priors:
     noise_rate: Floats
     relevance_rate: Floats
     offset_precision: Floats
+    weights: Floats  # w: one, unless a group's features are in mixed units
 
     @classmethod
     def flat(cls, groups: Groups, means: Floats, variances: Floats) -> "Priors":
         """Flat whatever the units: the rates follow the data's scale, and an offset's prior widens if it must."""
         typical = np.array([np.median(variances[columns]) for columns in groups.columns.values()])
-        return cls(FLAT * variances, FLAT * typical, np.minimum(FLAT, 1e-6 / (means**2 + variances)))
+        ratios = variances / typical[groups.group_of_feature]
+        is_mixed = ((ratios > WIDEST**2) | (ratios < NARROWEST**2)) @ groups.membership > 0
+        weights = np.where(is_mixed[groups.group_of_feature], 1 / ratios, 1)
+        return cls(FLAT * variances, FLAT * typical, np.minimum(FLAT, 1e-6 / (means**2 + variances)), weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,12 +112,13 @@ class Observation:
 
     @cached_property
     def squared_means(self) -> Floats:
-        """(groups, latents), summed over each group's features, as are the next two."""
-        return self.cohorts.in_group @ self.cohorts.sums(self.loadings**2)
+        """(groups, latents), summed over each group's features with the weights w, as are the next two."""
+        return self.cohorts.in_group @ self.cohorts.sums(self.priors.weights[:, None] * self.loadings**2)
 
     @cached_property
     def variances(self) -> Floats:
-        return self.cohorts.in_group @ np.einsum("hjk,hk->hj", self.axes**2, self.cohorts.sums(self.spreads))
+        spreads = self.cohorts.sums(self.priors.weights[:, None] * self.spreads)
+        return self.cohorts.in_group @ np.einsum("hjk,hk->hj", self.axes**2, spreads)
 
     @property
     def squared_loadings(self) -> Floats:

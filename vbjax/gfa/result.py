@@ -153,7 +153,7 @@ class GFAFit(Result):
 
     @cached_property
     def _signal_to_noise(self) -> Floats:
-        noise = np.bincount(self.data.group_of_feature, 1 / self.observation.precisions)
+        noise = np.bincount(self.data.group_of_feature, self.observation.priors.weights / self.observation.precisions)
         return self.observation.squared_loadings.sum(axis=1) / noise
 
     @cached_property

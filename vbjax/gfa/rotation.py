@@ -16,7 +16,7 @@ STEPS = 20
 def best_rotation(observation: Observation, moments: Floats, samples: float) -> Floats:
     """`moments` is the sum of E[x x'] over all `samples`."""
     cohorts, count = observation.cohorts, observation.latents
-    by_group = np.tensordot(cohorts.in_group, observation.second_moments(np.ones(len(observation.loadings))), 1)
+    by_group = np.tensordot(cohorts.in_group, observation.second_moments(observation.priors.weights), 1)
     shapes, rates = FLAT + cohorts.group_sizes[:, None] / 2, observation.priors.relevance_rate[:, None]
     volume = len(observation.loadings) - samples
     # The latents' prior resists any stretch, and the loadings' prior any turn: each gets its own scale.

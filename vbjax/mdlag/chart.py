@@ -80,16 +80,16 @@ class Chart:
         """At `point`, which is `place(vector)`. q(X) and q(alpha) are at their optima, so they can be held."""
         step, observation, statistics = self._step(vector), point.observation, point.statistics
         cohorts, precisions, relevance = observation.cohorts, observation.precisions, observation.relevance
-        matrices, loadings = _matrices(step), observation.loadings
+        matrices, loadings, weights = _matrices(step), observation.loadings, observation.priors.weights
         unexplained = statistics.cross_about_offsets(observation, self.totals) - cohorts.times(
             loadings, statistics.moments
         )
-        by_loadings = precisions[:, None] * unexplained - relevance[cohorts.of_feature] * loadings
+        by_loadings = precisions[:, None] * unexplained - weights[:, None] * relevance[cohorts.of_feature] * loadings
         # By E in q(C (I + E)), at E = 0.
         by_turn = (
             cohorts.products(loadings, by_loadings)
             - observation.covariance_sums(precisions) @ statistics.moments
-            - observation.covariance_sums(np.ones_like(precisions)) * relevance[:, None]
+            - observation.covariance_sums(weights) * relevance[:, None]
             + cohorts.sizes[:, None, None] * np.eye(observation.latents)
         )
         by_mixing = np.linalg.solve(matrices.mT, by_turn) * np.exp(step.log_scales)[:, None]

@@ -101,9 +101,9 @@ class Dynamic(Landscape):
         return best
 
     def changes(self, point: Point) -> Iterator[Point]:
-        own = point.observation
+        own, reach = point.observation, min(self.limits.delay, max(self.groups.trial_lengths))
         if own.latents:
-            for echo in echoes(self.groups, self.centred, own, point.processes, self.limits.delay)[:ECHOES]:
+            for echo in echoes(self.groups, self.centred, own, point.processes, reach)[:ECHOES]:
                 yield self.at(self._around(echo.loadings, own.offsets, own.precisions), echo.processes)
         yield from super().changes(point)
 
