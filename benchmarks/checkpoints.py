@@ -1,7 +1,7 @@
-"""What a checkpoint survives and costs: python -m benchmarks.checkpoints {kills,memory,overhead} [--folder DIR]
+"""What a checkpoint survives and costs: python -m benchmarks.checkpoints {kills,memory} [--folder DIR]
 
 kills: SIGKILL at random moments; with --folder on a small disk, also a real full disk. memory: the peak for 5,000 and
-50,000 fits. overhead: the 4,320-fit workload without a checkpoint, with a new one, and with a complete one.
+50,000 fits.
 """
 
 import argparse
@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 
 import vbjax as vb
-from benchmarks import action_study
 from benchmarks.memory import peak_megabytes
 from vbjax.io.checkpoints import Checkpoint
 
@@ -103,25 +102,16 @@ def memory(scratch: Path) -> None:
         print("{:6} {:9.1f} {:10.0f} {:21.0f} {:13.0f}".format(*figures), flush=True)
 
 
-def overhead(scratch: Path) -> None:
-    warnings.simplefilter("ignore", vb.FitWarning)
-    space, data = action_study.models("spm"), action_study.recordings()
-    for label, folder in ("none", None), ("new", scratch), ("complete", scratch):
-        began, used = time.perf_counter(), time.process_time()
-        vb.fit_many(space, data, search="spm", checkpoint=folder, progress=False)
-        print(f"Checkpoint: {label:8} {time.perf_counter() - began:6.1f} s, {time.process_time() - used:6.1f} s of CPU")
-    print(f"On disk: {sum(file.stat().st_size for file in scratch.iterdir()) / 1e6:.0f} MB")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["kills", "memory", "overhead"])
+    parser.add_argument("what", choices=["kills", "memory"])
     parser.add_argument("--folder", type=Path, help="on a disk with under 10 MB free, which it fills")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        {"kills": partial(kills, small_disk=options.folder), "memory": memory, "overhead": overhead}[options.what](
-            Path(scratch)
-        )
+        if options.what == "kills":
+            kills(Path(scratch), options.folder)
+        else:
+            memory(Path(scratch))
 
 
 if __name__ == "__main__":
