@@ -71,6 +71,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(saved, text):
         (CLEAN.replace("SPC", "SPC\n,,%"), "row 2 has '%' and no number"),
         (CLEAN + CLEAN, "row 5 repeats the header"),
         (CLEAN + ",,\n1,2,3\n", "row 5 is empty"),
+        (CLEAN.replace("SPC", "SPC\n,,"), "row 2 is empty"),
         ("V1\n1.5\n\n2.5\n", "row 3 is empty"),
         (CLEAN.replace("SPC", "V1"), "'V1' appears more than once"),
         (CLEAN.replace("1.5", "#DIV/0!").replace("0.001", "inf"), "'V1'.*'#DIV/0!' in row 3.*\n.*'V5'.*inf in row 4"),

@@ -46,7 +46,7 @@ class Sheet:
     cells: pd.DataFrame
     separator: str
     decimal: str | None
-    empty_rows: list[int]  # those between rows of data that have cells, but nothing in them
+    empty_rows: list[int]  # those between the header and the last data that have cells, but nothing in them
 
     @classmethod
     def read(
@@ -76,15 +76,16 @@ class Sheet:
             raise ValueError("it is empty.")
         if names is None and header is None and may_lack_header and _is_data(rows[0][1]):
             names = [f"column {place}" for place in range(1, _extent(rows[0][1]) + 1)]
+        above = 0
         if names is None:
             place = _header_place(rows, header)
-            titles, rows = rows[place][1], rows[place + 1 :]
+            (above, titles), rows = rows[place], rows[place + 1 :]
         elif any(cell and not numerals.is_number(cell) and cell in names for cell in rows[0][1]):
             raise ValueError(f"row {rows[0][0]} holds the column names, so leave out names=.")
         else:
             titles = list(names)
         table = _frame([" ".join(title.split()) for title in titles], rows)
-        inside = range(rows[0][0], rows[-1][0])
+        inside = range(above + 1, rows[-1][0])
         if table.shape[1] == 1:  # an empty line is then an empty cell
             empty = sorted(set(inside) - set(table.index))
         else:
