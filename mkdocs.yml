@@ -21,6 +21,8 @@ plugins:
         python:
           paths: [.]
           options:
+            # Docstrings describe related arguments together, and those that pass through **options.
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false
