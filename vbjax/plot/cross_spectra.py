@@ -44,6 +44,7 @@ def spectra(fit: SpectralFit, regions: Sequence[str] | None = None) -> Figure:
         part = "imaginary" if row > column else "real"
         title = names[row] if row == column else f"{names[row]}, {names[column]} ({part})"
         axes.set_title(plain(title), fontsize=8, fontweight="bold" if row == column else None)
+        axes.locator_params(axis="x", nbins=3)
         axes.tick_params(labelsize=7)
         open_frame(axes)
     grid[0, -1].legend(frameon=False, fontsize=8)

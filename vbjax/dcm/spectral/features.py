@@ -42,13 +42,12 @@ class Spectra:
     counts: Floats | None = None
     is_filtered: bool = False
 
-    @cached_property
-    def smoothed(self) -> Complexes:
+    def smoothed(self, values: Complexes) -> Complexes:
         """For the eye, and for the share of variance explained: a periodogram scatters as widely as it is high."""
         if self.counts is None:
-            return self.values
+            return values
         weights = self.counts * np.exp(-(np.subtract.outer(self.frequencies, self.frequencies) ** 2) / 2 / SMOOTHING**2)
-        return np.tensordot(weights / weights.sum(axis=1, keepdims=True), self.values, 1)
+        return np.tensordot(weights / weights.sum(axis=1, keepdims=True), values, 1)
 
 
 def frequency_grid(recording: Recording, limits: tuple[float, float] | None) -> Floats:

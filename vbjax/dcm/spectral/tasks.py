@@ -98,5 +98,6 @@ def _observed(
 
 
 def _finish(model: DCM, recording: Recording, spectra: Spectra, predicted: Any, **fields: Any) -> SpectralFit:
-    prediction = {SPECTRA: predicted[: len(spectra.frequencies)]}
-    return SpectralFit(model=model, data=recording, spectra=spectra, prediction=prediction, **fields)
+    predicted = predicted[: len(spectra.frequencies)]
+    fields |= {"prediction": {SPECTRA: spectra.smoothed(predicted)}, "expected": None if spectra.counts is None else predicted}
+    return SpectralFit(model=model, data=recording, spectra=spectra, **fields)
