@@ -10,6 +10,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy import signal
 
 import vbjax as vb
 from benchmarks.coverage import HALF_WIDTH, from_the_prior
@@ -23,9 +24,10 @@ PRIORS = {
     "spm, wide precision": ("spm", {"noise": {"variance": 8}}),
 }
 CLEAR = 3.0  # nats
+ROWS = [*product([0.0, 0.4], [0.2, 0.5, 1.0, 2.0], [False]), (0.0, 1.0, True), (0.0, 2.0, True)]
 
 
-def measure(snr: float, autocorrelation: float, recordings: int, seed: int = 0) -> pd.DataFrame:
+def measure(snr: float, autocorrelation: float, filtered: bool, recordings: int, seed: int) -> pd.DataFrame:
     random, design = np.random.default_rng(seed), vb.dcm.design(REGIONS, 300, 2.0)
     sources = np.resize(list(MODELS), recordings).tolist()
     truths = [from_the_prior(MODELS[name], random) for name in sources]
@@ -33,6 +35,9 @@ def measure(snr: float, autocorrelation: float, recordings: int, seed: int = 0) 
         vb.simulate(MODELS[name], truth, design, seed=index, snr=snr, autocorrelation=autocorrelation)
         for index, (name, truth) in enumerate(zip(sources, truths, strict=True))
     ]
+    if filtered:
+        band = signal.butter(5, [0.01, 0.1], "band", fs=1 / design.tr, output="sos")
+        data = [own.replace(observations={"bold": signal.sosfiltfilt(band, own.bold, axis=0)}) for own in data]
     rows = []
     for label, priors in PRIORS.items():
         study = vb.fit_many({name: own.with_priors(*priors) for name, own in MODELS.items()}, data, progress=False)
@@ -47,9 +52,15 @@ def measure(snr: float, autocorrelation: float, recordings: int, seed: int = 0) 
     return table.assign(error=np.sqrt(table["error"]))
 
 
+def row(index: int, recordings: int) -> str:
+    rho, ratio, filtered = ROWS[index]
+    noise = (f"AR(1), {rho}" if rho else "white") + "; filtered to 0.01-0.1 Hz" * filtered
+    found = measure(ratio, rho, filtered, recordings, seed=index)
+    cells = (" / ".join(f"{value:.2f}" for value in column) for _, column in found.items())
+    return f"| {noise} | {ratio:g} | {' | '.join(cells)} |"
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", vb.FitWarning)  # such fits count like the rest
-    for seed, (rho, ratio) in enumerate(product([0.0, 0.4], [0.2, 0.5, 1.0, 2.0])):
-        found = measure(ratio, rho, int(sys.argv[1]) if sys.argv[1:] else 80, seed)
-        cells = (" / ".join(f"{value:.2f}" for value in column) for _, column in found.items())
-        print(f"| {f'AR(1), {rho}' if rho else 'white'} | {ratio:g} | {' | '.join(cells)} |", flush=True)
+    for number in range(len(ROWS)):
+        print(row(number, int(sys.argv[1]) if sys.argv[1:] else 80), flush=True)
