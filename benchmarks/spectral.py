@@ -49,8 +49,8 @@ def main() -> None:
         timed(file, stored.model.replace(stored_prior=None, priors="estimated_noise"), stored.data)
     for regions in options.regions:
         model, data = simulated(regions)
-        for modes in None, 8:
-            for priors in "spm", "estimated_noise":
+        for modes in 8, None:
+            for priors in "estimated_noise", "spm":
                 timed(f"{regions} regions, modes={modes}", model.replace(modes=modes, priors=priors), data)
 
 
