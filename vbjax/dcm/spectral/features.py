@@ -1,7 +1,6 @@
 """The data that a spectral DCM fits: the cross-spectra of its standardised series."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np

@@ -73,7 +73,9 @@ class SpectralFit(DCMFit):
         return np.sum(whitened**2, axis=1) / len(self.regions) ** 2
 
     def __repr__(self) -> str:
-        notes = " The series are low-pass filtered, so each frequency was given its own gain." * self.spectra.is_filtered
+        notes = (
+            " The series are low-pass filtered, so each frequency was given its own gain." * self.spectra.is_filtered
+        )
         rates = self.connections()
         if np.isfinite(rates).all() and (slowest := np.linalg.eigvals(rates).real.max()) > -SLOWEST_DECAY:
             notes += f" The network's slowest mode has a rate of {slowest:+.3f} Hz, and was held at -1/32 Hz."

@@ -99,5 +99,8 @@ def _observed(
 
 def _finish(model: DCM, recording: Recording, spectra: Spectra, predicted: Any, **fields: Any) -> SpectralFit:
     predicted = predicted[: len(spectra.frequencies)]
-    fields |= {"prediction": {SPECTRA: spectra.smoothed(predicted)}, "expected": None if spectra.counts is None else predicted}
+    fields |= {
+        "prediction": {SPECTRA: spectra.smoothed(predicted)},
+        "expected": None if spectra.counts is None else predicted,
+    }
     return SpectralFit(model=model, data=recording, spectra=spectra, **fields)
