@@ -50,7 +50,7 @@ def on_laterality(reference: Path) -> None:
                 "between_runs": np.ptp(found.runs or np.nan),
                 "pareto_k": found.pareto_k,
             }
-            | {name: True for name in [found.verdict.value, *found.findings]}
+            | dict.fromkeys([found.verdict.value, *found.findings], True)
         )
         print(subject, *(f"{name} {value:.2f}" for name, value in rows[-1].items()), flush=True)
     table = pd.DataFrame(rows)

@@ -88,14 +88,16 @@ def test_confusion_of_nested_lines_matches_the_closed_form():
     np.testing.assert_allclose(twins.matrix, 0.5)
 
 
-@pytest.mark.parametrize(("covariate", "effect"), [("groups", 0.5), ("mean", 0.25), ("groups", 0.0)])
+@pytest.mark.parametrize(("covariate", "effect"), [("groups", 0.5), ("mean", 0.25), ("continuous", 0.0)])
 def test_power_for_an_effect_matches_the_t_test(covariate, effect):
     model, people = support.line(1.0), {"slope": dist.Normal(0, 0.4)}
     options = {"effect": {"slope": effect}, "covariate": covariate, "parameters": people}
-    result = vb.planning.power(model, DESIGN, [20, 40], trials=[4, 20] if effect == 0.5 else None, repeats=150, **options)
+    result = vb.planning.power(
+        model, DESIGN, [20, 40], trials=[4, 20] if effect == 0.5 else None, repeats=150, **options
+    )
     table, groups = result.table, 1 + (covariate == "groups")
     shift = effect * np.sqrt(table.subjects / (0.16 + 1 / table.trials)) / groups
-    freedom = table.subjects - groups
+    freedom = table.subjects - 1 - (covariate != "mean")
     expected = stats.nct.sf(stats.t.isf(0.025, freedom), freedom, shift) * (1 if effect else 2)
     assert (abs(table.power - expected) < 3.5 * np.sqrt(expected * (1 - expected) / 150)).all()
     if effect == 0.5:
@@ -118,7 +120,9 @@ def test_dcms_with_different_inputs_are_told_apart():
     plain = vb.dcm.DCM(support.REGIONS, ["V1 <-> V5", "V5 <-> SPC"], {"photic": ["V1"]})
     design = vb.dcm.design(support.REGIONS, 160, 2.0, support.events(), inputs=support.INPUTS)
     people = {"A": support.TRUTH["A"], "B": vb.Normal(0.5, 0.05), "C": 0.8}
-    result = vb.planning.confusion({"modulated": support.network(), "plain": plain}, design, 5, parameters=people, snr=2)
+    result = vb.planning.confusion(
+        {"modulated": support.network(), "plain": plain}, design, 5, parameters=people, snr=2
+    )
     assert result.accuracy == 1
     expected = vb.planning.prior_predictive(support.network(), design, 30)
     assert list(expected.series) == support.REGIONS and np.abs(expected.observations["bold"]).max() < 100
@@ -126,7 +130,9 @@ def test_dcms_with_different_inputs_are_told_apart():
 
 def test_undefined_draws_are_replaced_and_counted():
     model = vb.Model(
-        observe=lambda x, p, u: {"y": jnp.log(p["a"]) * u["x"]}, priors={"a": dist.Normal(0, 1)}, sources={"y": vb.Gaussian(1.0)}
+        observe=lambda x, p, u: {"y": jnp.log(p["a"]) * u["x"]},
+        priors={"a": dist.Normal(0, 1)},
+        sources={"y": vb.Gaussian(1.0)},
     )
     result = vb.planning.prior_predictive(model, DESIGN, 100)
     assert (result.parameters["a"] > 0).all() and 60 < result.redrawn < 150 and "replaced" in repr(result)

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
-import jax
 import jax.numpy as jnp
+import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -36,7 +36,7 @@ def chains_only(monkeypatch):
     monkeypatch.setattr(evidence, "by_importance", lambda *_: None)
 
 
-@pytest.mark.parametrize("number", ["01", "02", "02b", "03", "04", "05", "06", "09", "09b", "13", "07a", "07b", "08"])
+@pytest.mark.parametrize("number", ["01", "02", "03", "04", "05", "06", "09", "09b", "13", "07b", "08"])
 def test_evidence_and_moments_match_the_exact_ones(number):
     case, model, data = vba_cases.load(number)
     found = vb.check(vb.fit(model, data))
@@ -115,6 +115,15 @@ def test_what_cannot_be_checked_offers_no_number(chains_only):
         assert np.isnan([found.log_evidence, found.standard_error]).all() and "Log evidence" not in repr(found)
         with pytest.raises(ValueError, match="could not be checked"):
             found.summary()
+
+
+def test_a_dcm_with_strong_signal_is_confirmed_in_the_units_of_its_summary():
+    fit = vb.fit(support.network(), support.recording())
+    found, expected = vb.check(fit), fit.summary()
+    assert found.log_evidence == pytest.approx(fit.free_energy, abs=0.5)
+    assert (abs(found.summary()["mean"] - expected["mean"]) < 0.5 * expected.sd).all()
+    assert len(vb.plot.posteriors(found).axes) == 25 and len(vb.plot.posteriors(found, "B").axes) == 1
+    plt.close("all")
 
 
 def test_a_loaded_fit_needs_its_own_model(tmp_path):

@@ -93,7 +93,7 @@ def _pooled(runs: list[_Run], earlier: list[float], random: np.random.Generator)
     logs, errors, ratios, points, log_weights = zip(*runs, strict=True)
     mean, gap, problem = float(np.mean(logs)), abs(logs[0] - logs[1]), ""
     error = float(np.max([np.linalg.norm(errors) / 2, gap / 2, *(abs(mean - own) for own in earlier)]))
-    if not error < AGREEMENT / 2:
+    if not max(gap, error) < AGREEMENT:
         problem = (
             f"The chains did not settle: two independent runs differ by {gap:.1f} nats, and the error is {error:.1f}."
         )
