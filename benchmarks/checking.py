@@ -1,4 +1,7 @@
-"""Checks against exact evidences, and on the laterality subjects: python -m benchmarks.checking [REFERENCE_FOLDER]"""
+"""Checks against exact evidences, or on the laterality subjects.
+
+python -m benchmarks.checking [REFERENCE_FOLDER [SUBJECT ...]]
+"""
 
 import sys
 import time
@@ -36,8 +39,9 @@ def against_exact() -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
-def on_laterality(reference: Path) -> None:
-    fits, rows = vb.fit_many(laterality.MODEL, laterality.recordings(reference)).fits("model"), []
+def on_laterality(reference: Path, subjects: list[str]) -> None:
+    data = laterality.recordings(reference)
+    fits, rows = vb.fit_many(laterality.MODEL, {name: data[name] for name in subjects or data}).fits("model"), []
     for subject, fit in fits.items():
         wall, cpu = time.perf_counter(), time.process_time()
         found = vb.check(fit)
@@ -59,6 +63,6 @@ def on_laterality(reference: Path) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        on_laterality(Path(sys.argv[1]))
+        on_laterality(Path(sys.argv[1]), sys.argv[2:])
     else:
         print(against_exact().round(3).to_string())

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from joblib import cpu_count
-from tqdm.auto import tqdm
 
 from vbjax.core.fit import Fit, Status
 from vbjax.core.study import Key, Study
@@ -14,6 +13,7 @@ from vbjax.core.threads import on_one_thread
 from vbjax.inference.sampling import evidence, modes
 from vbjax.inference.sampling.target import Target
 from vbjax.workflow.draws import Draws
+from vbjax.workflow.job import shown
 from vbjax.workflow.reopening import modes_of, require_fit, task_of
 from vbjax.workflow.study_checks import StudyCheck
 from vbjax.workflow.verdicts import Check, findings
@@ -84,13 +84,8 @@ def _check_study(study: Study, seed: int, effort: float, progress: bool | None) 
     # Each check that runs chains keeps two cores busy.
     pool = ThreadPoolExecutor(max(1, cpu_count() // 2))
     try:
-        shown = tqdm(
-            pool.map(one, study.entries),
-            total=len(study.entries),
-            unit="fit",
-            disable=None if progress is None else not progress,
-        )
-        found = dict(zip(study.entries, shown, strict=True))
+        results = shown(pool.map(one, study.entries), len(study.entries), progress)
+        found = dict(zip(study.entries, results, strict=True))
     finally:
         pool.shutdown(cancel_futures=True)
     errors = {key: error for key, error in found.items() if isinstance(error, ValueError)}

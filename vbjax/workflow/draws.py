@@ -128,8 +128,7 @@ class Draws:
 
 def _filter_precisions(task: Task) -> Any:
     """In a stochastic `vb.Model`, the map from coordinates to log precisions: each source's, then the states'."""
-    precisions = getattr(task.problem.predictor, "log_precisions", None)
-    return precisions and precisions.axes
+    return getattr(getattr(task.problem.predictor, "log_precisions", None), "axes", None)
 
 
 def _shifted(belief: Belief, shifts: Floats) -> Floats:
