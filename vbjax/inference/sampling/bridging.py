@@ -18,11 +18,12 @@ from vbjax.inference.sampling.target import Target
 from vbjax.inference.sampling.weights import KEPT, Estimate, pareto_k, resample
 
 METHOD = "bridge sampling"
-CHECKPOINTS = 700, 1100, 1500, 2200, 3300, 5000, 7500  # gradients of each run's batch
+# Gradients of each run's batch, and the standard error that is good enough after that many.
+CHECKPOINTS = {700: 0.0, 1100: 0.3, 1500: 0.3, 2200: 0.4, 3300: 0.5, 5000: 0.5, 7500: 0.5}
 LEAST_TRAVEL = 120  # standard deviations along each chain's path; a shorter one may not have reached the tails
-WANTED_ERROR, AGREEMENT = 0.3, 1.0  # nats
+AGREEMENT = 1.0  # nats
 MOST_MODES, LARGEST_NEGLECT = 3, 0.1
-PROPOSALS = 2048
+PROPOSALS = 3  # for each of those gradients
 NEGLIGIBLE = 50.0  # nats
 WORTH = 0.25  # of a chain's state, beside an independent draw; it affects only the efficiency
 
@@ -47,17 +48,17 @@ def by_bridging(target: Target, modes: Mixture, effort: float, random: np.random
     generators, earlier = random.spawn(2), list[float]()
     runs = [Chains(slopes, start, own) for own in generators]
     with ThreadPoolExecutor(2) as pool:
-        for work in CHECKPOINTS:
+        for work, wanted in CHECKPOINTS.items():
             list(pool.map(Chains.run_until, runs, [round(effort * work)] * 2))
             traces = [run.trace for run in runs]
             if any(trace.is_stuck for trace in traces):
                 continue
             # Each run takes the other's proposal: one fitted to its own draws would bias its estimate downwards.
             proposals = [run.fitted() for run in reversed(runs)]
-            bridged = pool.map(partial(_bridged, target, round(effort * PROPOSALS)), traces, proposals, generators)
+            bridged = pool.map(partial(_bridged, target, round(effort * work * PROPOSALS)), traces, proposals, generators)
             found = _pooled(list(bridged), earlier[-2:], random)
             has_travelled = min(run.travel for run in runs) > effort * LEAST_TRAVEL
-            if earlier and has_travelled and found.standard_error < WANTED_ERROR:
+            if has_travelled and found.standard_error < wanted:
                 break
             earlier.append(found.log_evidence)
     return found
