@@ -9,7 +9,7 @@ import pandas as pd
 
 from vbjax.planning.outcomes import Tally, fitted, share_error
 from vbjax.planning.populations import populations
-from vbjax.workflow.reopening import require_count
+from vbjax.core.errors import require_count
 
 TIE = 1e-6  # nats
 

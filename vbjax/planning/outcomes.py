@@ -16,7 +16,8 @@ from vbjax.group.estimates import same_link
 from vbjax.planning.populations import FIT_OPTIONS, Population
 from vbjax.workflow.draws import natural
 from vbjax.workflow.fitting import fit_many
-from vbjax.workflow.reopening import for_prepared_data, require_count, require_laplace
+from vbjax.core.errors import require_count
+from vbjax.workflow.reopening import for_prepared_data, require_laplace
 
 
 def fitted(models: Mapping[Any, Any], data: list[Data], options: Mapping[str, Any]) -> Study:

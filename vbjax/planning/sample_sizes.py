@@ -15,7 +15,7 @@ from vbjax.core.links import half_width
 from vbjax.core.runs import split
 from vbjax.planning.outcomes import Tally, fitted, share_error
 from vbjax.planning.questions import EffectQuestion, ModelQuestion
-from vbjax.workflow.reopening import require_count
+from vbjax.core.errors import require_count
 
 FITS_AT_A_TIME = 4096
 

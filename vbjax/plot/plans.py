@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from vbjax.planning import Calibration, Confusion, Power, PriorPredictive, Recovery
-from vbjax.plot.style import BLUE, GREY, MOST_SERIES, VERMILION, mark_runs, open_frame, plain
+from vbjax.plot.style import BLUE, GREY, MOST_SERIES, PALETTE, VERMILION, mark_runs, open_frame, plain
 
 MOST_PANELS, COLUMNS = 36, 4
 MOST_NUMBERED = 12  # models whose confusion matrix has room for its numbers
@@ -130,10 +130,7 @@ def power(result: Power, target: float = 0.8) -> Figure:
     for test, axes in panels.items():
         by_trials = result.table[result.table.test == test].groupby("trials", sort=False)
         for index, (trials, rows) in enumerate(by_trials):
-            colour, marker = (
-                plt.get_cmap("viridis")(0.85 * index / max(len(by_trials) - 1, 1)),
-                MARKERS[index % len(MARKERS)],
-            )
+            colour, marker = PALETTE[index % len(PALETTE)], MARKERS[index % len(MARKERS)]
             axes.errorbar(
                 rows.subjects, rows.power, rows.error, color=colour, marker=marker, markersize=4, label=plain(trials)
             )

@@ -16,7 +16,7 @@ from vbjax.workflow.draws import Draws
 from vbjax.workflow.job import shown
 from vbjax.workflow.reopening import modes_of, require_fit, task_of
 from vbjax.workflow.study_checks import StudyCheck
-from vbjax.workflow.verdicts import Check, findings
+from vbjax.workflow.verdicts import Check, findings, shortfall
 
 LARGEST_EFFORT = 64
 
@@ -57,11 +57,12 @@ def _check(fit: Fit, seed: int, effort: float) -> Check:
         "best_mode": Draws.at(fit, target.task, target.full(best.mean)).parameters,
     }
     if found.problem:
-        return Check(findings={"unchecked": f"{found.problem} Try a larger effort, or vb.sample."}, **common)
+        unchecked = {"unchecked": f"{found.problem} Try a larger effort, or vb.sample."}
+        return Check(findings=unchecked | shortfall(fit, best.free_energy), **common)
     draws = Draws.at(fit, target.task, target.full(found.points))
     elsewhere = float(np.mean(modes.mixture(peaks).nearest(found.points) > 0)) if len(peaks) > 1 else 0.0
     return Check(
-        findings=findings(fit, found.log_evidence, draws.belief, elsewhere, best.free_energy - fit.free_energy),
+        findings=findings(fit, found.log_evidence, draws.belief, elsewhere, best.free_energy),
         log_evidence=found.log_evidence,
         standard_error=found.standard_error,
         runs=found.runs,

@@ -16,7 +16,8 @@ from vbjax.core.fit import Fit
 from vbjax.core.threads import on_one_thread
 from vbjax.inference.sampling.target import Target
 from vbjax.workflow.draws import Draws
-from vbjax.workflow.reopening import require_answer, require_count, require_fit, task_of
+from vbjax.core.errors import require_count
+from vbjax.workflow.reopening import require_answer, require_fit, task_of
 from vbjax.workflow.replicates import replicates
 from vbjax.workflow.sampling import Samples
 

@@ -1,7 +1,6 @@
 """From a fit back to the problem that it solved, for the verbs that sample it."""
 
 import copy
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from vbjax.inference import starts
 from vbjax.inference.problem import Start, Task
 from vbjax.inference.sampling import modes
 from vbjax.inference.sampling.target import Target
-from vbjax.io.saving import with_checked_model as with_model
+from vbjax.io.saving import with_checked_model
 from vbjax.workflow.draws import Draws
 from vbjax.workflow.families import Tasks, is_dcm, rules
 
@@ -54,7 +53,7 @@ def task_of(fit: Fit) -> Task:
         raise ValueError(
             "This stored fit is incomplete, or follows an older DCM convention; fit its model with vb.fit."
         )
-    with_model(fit, fit.model)  # the user may since have edited a global that the model reads
+    with_checked_model(fit, fit.model)  # the user may since have edited a global that the model reads
     task = Tasks()(for_prepared_data(fit.model), fit.data)
     if task.prior.layout.labels != fit.prior.layout.labels or not np.allclose(
         task.prior.full_covariance, fit.prior.full_covariance, atol=1e-12
@@ -75,8 +74,3 @@ def modes_of(fit: Fit, target: Target, seed: int, scatter: bool) -> list[modes.M
     if not found:
         raise ValueError("The model is not finite at the fit's answer.")
     return found
-
-
-def require_count(name: str, count: Any, least: int) -> None:
-    if not isinstance(count, Integral) or count < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}; got {count!r}.")

@@ -20,7 +20,8 @@ from vbjax.inference.sampling import nuts
 from vbjax.inference.sampling.target import Target
 from vbjax.workflow import fitting
 from vbjax.workflow.draws import Draws
-from vbjax.workflow.reopening import modes_of, require_count, require_fit, require_laplace, task_of
+from vbjax.core.errors import require_count
+from vbjax.workflow.reopening import modes_of, require_fit, require_laplace, task_of
 
 LARGEST_R_HAT, FEWEST_EFFECTIVE = 1.05, 100
 MOST_DIVERGENT = 0.005  # of the draws

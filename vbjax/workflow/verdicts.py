@@ -9,7 +9,7 @@ from scipy.linalg import eigvalsh
 
 from vbjax.core.arrays import Floats
 from vbjax.core.belief import Belief
-from vbjax.core.fit import Fit, Status
+from vbjax.core.fit import Fit
 from vbjax.group.evidences import is_relative, some
 from vbjax.workflow.draws import Draws
 
@@ -72,6 +72,8 @@ class Check:
 
     @property
     def advice(self) -> str:
+        if not self.usable and "modes" in self.findings:
+            return "No sampled number is offered. Do not rely on the fit; fit again with start=check.best_mode."
         if not self.usable:
             return "No sampled number is offered, and the fit is neither confirmed nor refuted."
         return " ".join(dict.fromkeys(map(ADVICE.__getitem__, self.findings))) or "Use the fit as it is."
@@ -99,16 +101,20 @@ class Check:
         return "\n".join([f"Check: {self.verdict}.{numbers * self.usable}", *lines, self.advice])
 
 
-def findings(fit: Fit, log_evidence: float, sampled: Belief, elsewhere: float, lead: float) -> dict[str, str]:
-    """`elsewhere` is the posterior's share in other modes, and `lead` how far the best F found is above the fit's."""
-    found, laplace = {}, fit.posterior
-    is_comparable = not is_relative(fit)
+def shortfall(fit: Fit, best_free_energy: float) -> dict[str, str]:
+    """What the searches show, even if sampling fails."""
+    if is_relative(fit) or not (lead := best_free_energy - fit.free_energy) > EVIDENCE_ERROR:
+        return {}
+    return {"modes": f"The fit missed a mode whose F is {lead:.1f} nats higher."}
+
+
+def findings(fit: Fit, log_evidence: float, sampled: Belief, elsewhere: float, best_free_energy: float) -> dict[str, str]:
+    """`elsewhere` is the posterior's share in other modes than the fit's."""
+    found, laplace = shortfall(fit, best_free_energy), fit.posterior
     if elsewhere > ELSEWHERE:
-        found["modes"] = f"The posterior has more than one mode, and {elsewhere:.0%} of it lies outside the fit's."
-    elif is_comparable and lead > EVIDENCE_ERROR:
-        origin = "stored fit" if fit.status is Status.STORED else "fit"
-        found["modes"] = f"The {origin} stopped short of a mode whose F is {lead:.1f} nats higher."
-    if is_comparable and abs(gap := fit.free_energy - log_evidence) > EVIDENCE_ERROR:
+        text = f"The posterior has more than one mode, and {elsewhere:.0%} of it lies outside the fit's."
+        found["modes"] = " ".join([text, *found.values()])
+    if not is_relative(fit) and abs(gap := fit.free_energy - log_evidence) > EVIDENCE_ERROR:
         found["evidence"] = f"F is {abs(gap):.1f} nats too {'high' if gap > 0 else 'low'}."
     if not len(laplace.free):
         return found

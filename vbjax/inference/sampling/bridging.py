@@ -57,9 +57,11 @@ def by_bridging(target: Target, modes: Mixture, effort: float, random: np.random
             proposals = [run.fitted() for run in reversed(runs)]
             bridged = pool.map(partial(_bridged, target, round(effort * work * PROPOSALS)), traces, proposals, generators)
             found = _pooled(list(bridged), earlier[-2:], random)
-            has_travelled = min(run.travel for run in runs) > effort * LEAST_TRAVEL
-            if has_travelled and found.standard_error < wanted:
+            travel = min(run.travel for run in runs)
+            if travel > effort * LEAST_TRAVEL and found.standard_error < wanted:
                 break
+            if len(earlier) > 1 and travel * max(CHECKPOINTS) / work < LEAST_TRAVEL:
+                return found._replace(problem="The posterior is too narrow a ridge for the chains to cross it.")
             earlier.append(found.log_evidence)
     return found
 
@@ -94,10 +96,9 @@ def _pooled(runs: list[_Run], earlier: list[float], random: np.random.Generator)
     logs, errors, ratios, points, log_weights = zip(*runs, strict=True)
     mean, gap, problem = float(np.mean(logs)), abs(logs[0] - logs[1]), ""
     error = float(np.max([np.linalg.norm(errors) / 2, gap / 2, *(abs(mean - own) for own in earlier)]))
-    if not max(gap, error) < AGREEMENT:
-        problem = (
-            f"The chains did not settle: two independent runs differ by {gap:.1f} nats, and the error is {error:.1f}."
-        )
+    drift = abs(mean - earlier[-1]) if earlier else np.inf
+    if not (gap < AGREEMENT and drift < AGREEMENT and np.linalg.norm(errors) < 2 * AGREEMENT):
+        problem = f"The chains did not settle: two runs differ by {gap:.1f} nats, and last moved by {drift:.1f}."
     kept = np.concatenate(points)[resample(random, np.concatenate(log_weights), KEPT)]
     return Estimate(mean, error, pareto_k(np.concatenate(ratios)), kept, METHOD, logs, problem)
 
