@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vbjax.core.errors import require_count
 from vbjax.planning.outcomes import Tally, fitted, share_error
 from vbjax.planning.populations import populations
-from vbjax.core.errors import require_count
 
 TIE = 1e-6  # nats
 

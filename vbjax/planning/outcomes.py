@@ -9,14 +9,13 @@ import numpy as np
 from vbjax.core.arrays import Floats
 from vbjax.core.belief import Belief
 from vbjax.core.data import Data
-from vbjax.core.errors import FitWarning
+from vbjax.core.errors import FitWarning, require_count
 from vbjax.core.fit import Fit, Status
 from vbjax.core.study import Study
 from vbjax.group.estimates import same_link
 from vbjax.planning.populations import FIT_OPTIONS, Population
 from vbjax.workflow.draws import natural
 from vbjax.workflow.fitting import fit_many
-from vbjax.core.errors import require_count
 from vbjax.workflow.reopening import for_prepared_data, require_laplace
 
 

@@ -9,11 +9,11 @@ import pandas as pd
 
 from vbjax.core.arrays import Floats, elements
 from vbjax.core.data import Data
+from vbjax.core.errors import require_count
 from vbjax.core.links import half_width
 from vbjax.planning.outcomes import redrawn_note
 from vbjax.planning.populations import population
 from vbjax.workflow.draws import natural
-from vbjax.core.errors import require_count
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from vbjax.core.data import Data
-from vbjax.core.errors import FitWarning
+from vbjax.core.errors import FitWarning, require_count
 from vbjax.core.links import half_width
 from vbjax.core.runs import split
 from vbjax.planning.outcomes import Tally, fitted, share_error
 from vbjax.planning.questions import EffectQuestion, ModelQuestion
-from vbjax.core.errors import require_count
+from vbjax.workflow.job import shown
 
 FITS_AT_A_TIME = 4096
 
@@ -92,7 +91,7 @@ def power(
         for label, own in _designs(design, trials).items()
     }
     random, tally, rows, progress = np.random.default_rng(seed), Tally(), [], options.get("progress")
-    with tqdm(total=repeats * len(questions), unit="study", disable=None if progress is None else not progress) as bar:
+    with shown(None, repeats * len(questions), progress, "study") as bar:
         for label, question in questions.items():
             hits = np.zeros((len(sizes), len(question.tests)))
             together = max(1, FITS_AT_A_TIME // (sizes[-1] * len(question.models)))

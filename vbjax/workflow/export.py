@@ -11,12 +11,11 @@ import xarray as xr
 
 import vbjax
 from vbjax.core.arrays import Floats, Shape
-from vbjax.core.errors import FitWarning
+from vbjax.core.errors import FitWarning, require_count
 from vbjax.core.fit import Fit
 from vbjax.core.threads import on_one_thread
 from vbjax.inference.sampling.target import Target
 from vbjax.workflow.draws import Draws
-from vbjax.core.errors import require_count
 from vbjax.workflow.reopening import require_answer, require_fit, task_of
 from vbjax.workflow.replicates import replicates
 from vbjax.workflow.sampling import Samples

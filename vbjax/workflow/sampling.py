@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
-from tqdm.auto import tqdm
 
 from vbjax.core.arrays import Floats
 from vbjax.core.belief import Belief
-from vbjax.core.errors import FitWarning
+from vbjax.core.errors import FitWarning, require_count
 from vbjax.core.fit import Fit
 from vbjax.core.threads import on_one_thread
 from vbjax.group.evidences import some
@@ -20,7 +19,7 @@ from vbjax.inference.sampling import nuts
 from vbjax.inference.sampling.target import Target
 from vbjax.workflow import fitting
 from vbjax.workflow.draws import Draws
-from vbjax.core.errors import require_count
+from vbjax.workflow.job import shown
 from vbjax.workflow.reopening import modes_of, require_fit, require_laplace, task_of
 
 LARGEST_R_HAT, FEWEST_EFFECTIVE = 1.05, 100
@@ -128,7 +127,7 @@ def sample(
         raise ValueError("The model fixes every parameter and precision, so there is nothing to sample.")
     mode = modes_of(fit, target, seed, scatter=False)[0]
     settings = nuts.Settings(int(warmup), float(target_accept), target.needs_forward_mode)
-    with tqdm(total=warmup + draws, unit="draw", disable=None if progress is None else not progress) as bar:
+    with shown(None, warmup + draws, progress, "draw") as bar:
         points, statistics = nuts.run(target, mode, settings, (chains, draws), seed, bar.update)
     samples = Samples(Draws.at(fit, target.task, target.full(points)), statistics)
     if samples.problems:

@@ -108,7 +108,9 @@ def shortfall(fit: Fit, best_free_energy: float) -> dict[str, str]:
     return {"modes": f"The fit missed a mode whose F is {lead:.1f} nats higher."}
 
 
-def findings(fit: Fit, log_evidence: float, sampled: Belief, elsewhere: float, best_free_energy: float) -> dict[str, str]:
+def findings(
+    fit: Fit, log_evidence: float, sampled: Belief, elsewhere: float, best_free_energy: float
+) -> dict[str, str]:
     """`elsewhere` is the posterior's share in other modes than the fit's."""
     found, laplace = shortfall(fit, best_free_energy), fit.posterior
     if elsewhere > ELSEWHERE:

@@ -55,7 +55,9 @@ def by_bridging(target: Target, modes: Mixture, effort: float, random: np.random
                 continue
             # Each run takes the other's proposal: one fitted to its own draws would bias its estimate downwards.
             proposals = [run.fitted() for run in reversed(runs)]
-            bridged = pool.map(partial(_bridged, target, round(effort * work * PROPOSALS)), traces, proposals, generators)
+            bridged = pool.map(
+                partial(_bridged, target, round(effort * work * PROPOSALS)), traces, proposals, generators
+            )
             found = _pooled(list(bridged), earlier[-2:], random)
             travel = min(run.travel for run in runs)
             if travel > effort * LEAST_TRAVEL and found.standard_error < wanted:
