@@ -9,14 +9,14 @@ import numpy as np
 from vbjax.core.arrays import Floats
 from vbjax.core.belief import Belief
 from vbjax.core.data import Data
-from vbjax.core.errors import FitWarning
+from vbjax.core.errors import FitWarning, require_count
 from vbjax.core.fit import Fit, Status
 from vbjax.core.study import Study
 from vbjax.group.estimates import same_link
 from vbjax.planning.populations import FIT_OPTIONS, Population
 from vbjax.workflow.draws import natural
 from vbjax.workflow.fitting import fit_many
-from vbjax.workflow.reopening import for_prepared_data, require_count, require_laplace
+from vbjax.workflow.reopening import for_prepared_data, require_laplace
 
 
 def fitted(models: Mapping[Any, Any], data: list[Data], options: Mapping[str, Any]) -> Study:

@@ -18,11 +18,12 @@ from vbjax.inference.sampling.target import Target
 from vbjax.inference.sampling.weights import KEPT, Estimate, pareto_k, resample
 
 METHOD = "bridge sampling"
-CHECKPOINTS = 700, 1100, 1500, 2200, 3300, 5000, 7500  # gradients of each run's batch
+# Gradients of each run's batch, and the standard error that is good enough after that many.
+CHECKPOINTS = {700: 0.0, 1100: 0.3, 1500: 0.3, 2200: 0.4, 3300: 0.5, 5000: 0.5, 7500: 0.5}
 LEAST_TRAVEL = 120  # standard deviations along each chain's path; a shorter one may not have reached the tails
-WANTED_ERROR, AGREEMENT = 0.3, 1.0  # nats
+AGREEMENT = 1.0  # nats
 MOST_MODES, LARGEST_NEGLECT = 3, 0.1
-PROPOSALS = 2048
+PROPOSALS = 3  # for each of those gradients
 NEGLIGIBLE = 50.0  # nats
 WORTH = 0.25  # of a chain's state, beside an independent draw; it affects only the efficiency
 
@@ -47,18 +48,22 @@ def by_bridging(target: Target, modes: Mixture, effort: float, random: np.random
     generators, earlier = random.spawn(2), list[float]()
     runs = [Chains(slopes, start, own) for own in generators]
     with ThreadPoolExecutor(2) as pool:
-        for work in CHECKPOINTS:
+        for work, wanted in CHECKPOINTS.items():
             list(pool.map(Chains.run_until, runs, [round(effort * work)] * 2))
             traces = [run.trace for run in runs]
             if any(trace.is_stuck for trace in traces):
                 continue
             # Each run takes the other's proposal: one fitted to its own draws would bias its estimate downwards.
             proposals = [run.fitted() for run in reversed(runs)]
-            bridged = pool.map(partial(_bridged, target, round(effort * PROPOSALS)), traces, proposals, generators)
+            bridged = pool.map(
+                partial(_bridged, target, round(effort * work * PROPOSALS)), traces, proposals, generators
+            )
             found = _pooled(list(bridged), earlier[-2:], random)
-            has_travelled = min(run.travel for run in runs) > effort * LEAST_TRAVEL
-            if earlier and has_travelled and found.standard_error < WANTED_ERROR:
+            travel = min(run.travel for run in runs)
+            if travel > effort * LEAST_TRAVEL and found.standard_error < wanted:
                 break
+            if len(earlier) > 1 and travel * max(CHECKPOINTS) / work < LEAST_TRAVEL:
+                return found._replace(problem="The posterior is too narrow a ridge for the chains to cross it.")
             earlier.append(found.log_evidence)
     return found
 
@@ -93,10 +98,9 @@ def _pooled(runs: list[_Run], earlier: list[float], random: np.random.Generator)
     logs, errors, ratios, points, log_weights = zip(*runs, strict=True)
     mean, gap, problem = float(np.mean(logs)), abs(logs[0] - logs[1]), ""
     error = float(np.max([np.linalg.norm(errors) / 2, gap / 2, *(abs(mean - own) for own in earlier)]))
-    if not error < AGREEMENT / 2:
-        problem = (
-            f"The chains did not settle: two independent runs differ by {gap:.1f} nats, and the error is {error:.1f}."
-        )
+    drift = abs(mean - earlier[-1]) if earlier else np.inf
+    if not (gap < AGREEMENT and drift < AGREEMENT and np.linalg.norm(errors) < 2 * AGREEMENT):
+        problem = f"The chains did not settle: two runs differ by {gap:.1f} nats, and last moved by {drift:.1f}."
     kept = np.concatenate(points)[resample(random, np.concatenate(log_weights), KEPT)]
     return Estimate(mean, error, pareto_k(np.concatenate(ratios)), kept, METHOD, logs, problem)
 
