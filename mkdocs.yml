@@ -36,6 +36,8 @@ nav:
   - Quick start: index.md
   - fMRI:
       - dcm.md
+      - dcm-priors.md
+      - dcm-variants.md
       - spectral.md
       - files.md
       - study.md

@@ -221,6 +221,22 @@ def test_the_best_of_several_starts_is_kept():
     assert len(fit.settings["start_scores"]) == 4 and "Every latent is in use" in fit.reason
 
 
+def test_a_start_with_too_few_latents_is_given_more(case, fit):
+    static = cases.simulated([10, 10], 4, 500, 0, snr=1).groups
+    for model, data, expected in (MODEL, case.groups, fit), (vb.gfa.GFA(8), static, vb.fit(vb.gfa.GFA(8), static)):
+        grown = vb.fit(model, data, start=vb.fit(replace(model, latents=1), data))
+        assert grown.latent_count == expected.latent_count
+        assert grown.free_energy == pytest.approx(expected.free_energy, abs=1)
+
+
+def test_the_bootstrap_draws_a_trial_s_segments_together():
+    """Each trial is one segment four times over, which adds nothing to what is known."""
+    groups, model = cases.simulated([8, 8], 1, [20] * 40, 0).groups, replace(MODEL, latents=1)
+    repeated = vb.mdlag.prepare({name: np.tile(y, (1, 4, 1)) for name, y in groups.items()}, segment=20)
+    once, four_times = (vb.fit(model, data).bootstrap(20).sd[0] for data in (groups, repeated))
+    assert four_times == pytest.approx(once, rel=0.1)
+
+
 def test_limits_are_reported(case):
     with pytest.warns(vb.FitWarning, match="still rising"):
         assert vb.fit(MODEL, case.groups, max_iterations=1).status == "iteration_limit"

@@ -100,9 +100,14 @@ def test_tables_are_matched_by_their_labels():
         fit.score({"g0": tables["g0"]})
 
 
-def test_a_dropped_feature_is_dropped_from_new_data_too():
-    fit = vb.fit(GFA, vb.gfa.prepare(changed(samples(), np.s_[:, 4], 1), drop_silent=True))
-    assert 4 not in fit.loadings["g1"].index and fit.score(samples()) == pytest.approx(fit.score())
+@pytest.mark.parametrize(("dropped", "other"), [(0, 8), (8, 0), (4, 5)])
+def test_a_dropped_feature_is_dropped_from_new_data_too_and_shifts_no_other(dropped, other):
+    fitted, new = (vb.gfa.prepare(changed(samples(), np.s_[:, at], 1), drop_silent=True) for at in (dropped, other))
+    fit = vb.fit(GFA, fitted)
+    assert dropped not in fit.loadings["g1"].index and fit.score(samples()) == pytest.approx(fit.score())
+    assert fit.score(fit.simulate()) > 0 and list(fitted) == ["g0", "g1"]
+    with pytest.raises(ValueError, match=f"lacks the features {other}"):
+        fit.score(new)
 
 
 def test_preprocessing():
@@ -113,7 +118,7 @@ def test_preprocessing():
     for axis in 0, 1:
         expected -= expected.mean(axis=axis, keepdims=True)
     assert np.allclose(groups.values, (expected / expected.std(axis=(0, 1))).reshape(-1, 2))
-    assert groups.features == {"a": (0, 2)} and groups.lengths == (4, 4, 2) * 30
+    assert groups.features == {"a": (0, 2)} and groups.lengths == (4, 4, 2) * 30 and groups.origins[:4] == (0, 0, 0, 1)
 
 
 @given(seed=st.integers(0, 10**6))

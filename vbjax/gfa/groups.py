@@ -1,10 +1,11 @@
 """Several groups of features that were measured together, checked and laid side by side."""
 
 import hashlib
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,16 @@ class Groups:
         values: (samples, features), with the groups side by side and the trials end to end. NaN is not observed.
         lengths: the bins in each trial; None if the samples are independent.
         bin_width: if the data's source states one.
+        origins: if trials were cut into segments, the trial that each came from.
+        dropped: how many features were removed in preparing.
     """
 
     features: dict[Hashable, tuple[Hashable, ...]]
     values: Floats
     lengths: tuple[int, ...] | None = None
     bin_width: float | None = None
+    origins: tuple[int, ...] | None = None
+    dropped: int = 0
 
     @property
     def names(self) -> list[Hashable]:
@@ -63,6 +68,9 @@ class Groups:
         digest.update(np.ascontiguousarray(self.values).data)
         return digest.hexdigest()
 
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.features)
+
     def __getitem__(self, name: Hashable) -> Any:
         return self.by_trial(self.values[:, self.columns[name]])
 
@@ -86,10 +94,12 @@ class Groups:
         }
         if empty := [name for name, labels in features.items() if not labels]:
             raise ValueError(f"No feature of group {empty[0]!r} is left.")
-        return replace(self, features=features, values=frozen(self.values[:, kept]))
+        return replace(
+            self, features=features, values=frozen(self.values[:, kept]), dropped=self.dropped + int(np.sum(~kept))
+        )
 
-    def matching(self, fitted: "Groups") -> "Groups":
-        """The groups and features of `fitted`, in its order."""
+    def matching(self, fitted: "Groups", was_prepared: bool) -> "Groups":
+        """The groups and features of `fitted`, in its order. Preparing may drop a last feature, and leave no trace."""
         require_known(self.features, fitted.features, "group", "the new data")  # type: ignore[arg-type]
         places: list[int] = []
         for name, labels in fitted.features.items():
@@ -97,11 +107,12 @@ class Groups:
                 raise ValueError(f"The new data lack the group {name!r}.")
             own = {label: place for place, label in enumerate(self.features[name], self.columns[name].start)}
             is_numbered = tuple(own) == tuple(range(len(own)))
-            if is_numbered and len(own) == len(labels):
+            has_own_numbers = was_prepared and all(isinstance(label, Integral) for label in labels)
+            if is_numbered and len(own) == len(labels) and not has_own_numbers:
                 places += own.values()
             elif absent := [label for label in labels if label not in own]:
                 raise ValueError(f"Group {name!r} of the new data lacks the features {_some(absent)}.")
-            elif is_numbered and labels == tuple(range(len(labels))):
+            elif is_numbered and len(own) > len(labels) and labels == tuple(range(len(labels))) and not fitted.dropped:
                 raise ValueError(
                     f"Group {name!r} was fitted with {len(labels)} features; the new data have {len(own)}."
                 )

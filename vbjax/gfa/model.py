@@ -93,11 +93,17 @@ class GFA(LatentModel):
         landscape = Static(groups, latents)
 
         def climb(search: Search, start: GFAFit | None, random: np.random.Generator) -> Point:
-            if start is None:
-                return search.best(landscape, landscape.fresh(self.latents, None, random))
-            return search.best(landscape, landscape.resumed(start.observation, None))
+            return search.best(
+                landscape, landscape.start(self._added(start), None, random, start and start.observation)
+            )
 
         return climb
+
+    def _added(self, start: GFAFit | None) -> int:
+        """The latents that begin at random. An earlier fit gets some only if this model allows more than its own."""
+        if start is None:
+            return self.latents
+        return max(self.latents - start.latent_count, 0) if self.latents > start.model.latents else 0
 
     def _result(self, point: Point, fields: dict[str, Any]) -> GFAFit:
         return GFAFit(model=self, kept="elbo", **fields)

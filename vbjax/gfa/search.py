@@ -73,19 +73,21 @@ class Landscape(ABC):
         )
         return self.at(observation, point.processes and point.processes.keeping(kept))
 
-    def fresh(self, latents: int, processes: Any, random: np.random.Generator) -> Point:
-        """Random loadings, then sweeps under a wide prior, so that none is switched off before it finds a signal."""
-        variances = self.totals.variances
-        loadings = random.standard_normal((len(variances), latents)) * np.sqrt(variances[:, None] / latents)
-        point = self.at(self._around(loadings, self.totals.centres, 1 / variances), processes)
-        wide = point.observation.relevance
-        for _ in range(WARM_UP):
-            point = self.at(bound.updated(point.observation, self.totals, point.statistics, 0, wide), processes)
-        return point
+    def start(self, added: int, processes: Any, random: np.random.Generator, earlier: Any = None) -> Point:
+        """An earlier fit's means, if any, and `added` latents with random loadings.
 
-    def resumed(self, earlier: Observation, processes: Any) -> Point:
-        """From another fit's means. Its data may have had other gaps, and so other cohorts."""
-        return self.at(self._around(earlier.loadings, earlier.offsets, earlier.precisions), processes)
+        Sweeps with alpha held follow, so that no new latent is switched off before it finds a signal.
+        """
+        variances = self.totals.variances
+        loadings = random.standard_normal((len(variances), added)) * np.sqrt(variances[:, None] / max(added, 1))
+        if earlier is None:
+            observation = self._around(loadings, self.totals.centres, 1 / variances)
+        else:  # its data may have had other gaps, and so other cohorts
+            observation = self._around(np.hstack([earlier.loadings, loadings]), earlier.offsets, earlier.precisions)
+        point, held = self.at(observation, processes), observation.relevance
+        for _ in range(WARM_UP if added else 0):
+            point = self.at(bound.updated(point.observation, self.totals, point.statistics, 0, held), processes)
+        return point
 
     def _around(self, loadings: Floats, offsets: Floats, precisions: Floats) -> Observation:
         variances, latents = 1 / (precisions * self.totals.counts), loadings.shape[1]

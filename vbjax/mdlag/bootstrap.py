@@ -17,7 +17,10 @@ ROUNDS = 50
 @on_one_thread
 def refitted_delays(fit: Any, resamples: int, seed: int, progress: bool | None) -> Floats:
     """(resamples, groups, latents), in bins."""
-    count, random = len(fit.data.lengths), np.random.default_rng(seed)
+    # The segments of one trial are not independent, so they are drawn together where there are trials enough.
+    is_enough = len(set(fit.data.origins or ())) >= FEWEST_TRIALS
+    units = np.array(fit.data.origins) if is_enough else np.arange(len(fit.data.lengths))
+    count, random = units.max() + 1, np.random.default_rng(seed)
     if count < FEWEST_TRIALS:
         raise ValueError(
             f"The bootstrap resamples trials, and needs at least {FEWEST_TRIALS}; the fit has {count}. "
@@ -26,7 +29,7 @@ def refitted_delays(fit: Any, resamples: int, seed: int, progress: bool | None) 
     landscape = fit.model.landscape(fit.data, fit.latent_count, fit.model.method)
     landscape.tolerance, delays = TOLERANCE, []
     for _ in trange(resamples, unit="refit", disable=None if progress is None else not progress):
-        landscape.weigh(random.multinomial(count, np.full(count, 1 / count)).astype(float))
+        landscape.weigh(random.multinomial(count, np.full(count, 1 / count))[units].astype(float))
         point = Search(ROUNDS).peak(landscape, landscape.at(fit.observation, fit.processes), prune=False)
         delays.append(point.processes.delays)
     return np.array(delays)

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from vbjax.core.arrays import pad
@@ -26,6 +27,9 @@ class Processes:
 
     def keeping(self, kept: Any) -> "Processes":
         return Processes(self.timescales[kept], self.frequencies[kept], self.delays[:, kept])
+
+    def followed_by(self, others: "Processes") -> "Processes":
+        return jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), self, others)
 
     def padded(self, latents: int) -> "Processes":
         shape = (len(self.delays), latents)

@@ -76,8 +76,10 @@ class MDLAG(GFA):
         groups = self.prepare(data)
         if max(groups.trial_lengths) < 3:
             raise ValueError("mDLAG needs trials of at least 3 bins; for independent samples use vb.gfa.GFA.")
+        if isinstance(start, MDLAGFit) and start.model.kernel != self.kernel:
+            raise ValueError(f"start has the kernel {start.model.kernel!r}, and this model has {self.kernel!r}.")
         if self.method == "time":
-            time_domain.require_room(groups, self.latents)
+            time_domain.require_room(groups, self.latents, is_for_a_fit=True)
         return super().fitting(groups, start, settings)
 
     def limits(self, groups: Groups) -> Limits:
@@ -97,10 +99,12 @@ class MDLAG(GFA):
         def climb(search: Search, start: MDLAGFit | None, random: np.random.Generator) -> Point:
             if start is not None:
                 landscape = self.landscape(groups, latents, self.method)
-                return search.best(landscape, landscape.resumed(start.observation, start.processes))
+                added = self._added(start)
+                processes = start.processes.followed_by(landscape.first_processes(added, random))
+                return search.best(landscape, landscape.start(added, processes, random, start.observation))
             is_cheap = max(groups.trial_lengths) <= SHORT_TRIAL and len(groups.sizes) * latents <= FEW_SERIES
             first = self.landscape(groups, latents, self.method if is_cheap else "frequency")
-            point = first.fresh(self.latents, first.first_processes(self.latents, random), random)
+            point = first.start(self.latents, first.first_processes(self.latents, random), random)
             if first.method == self.method:
                 return search.best(first, point)
             first.tolerance = ROUGH_TOLERANCE

@@ -105,11 +105,11 @@ def _inputs(series: Whitened, values: Array, length: Array) -> Array:
     return (values @ series.weights - series.shift) * (jnp.arange(len(values)) < length)[:, None, None]
 
 
-def require_room(groups: Groups, latents: int) -> None:
+def require_room(groups: Groups, latents: int, is_for_a_fit: bool = False) -> None:
     bins, count = max(groups.trial_lengths), len(groups.sizes)
     if (needed := 8 * ARRAYS * bins * (count * latents) ** 2) > MOST_BYTES:
         raise ValueError(
             f"The time domain would need {needed / 2**30:.0f} GiB for {bins} bins, {count} groups and {latents} "
             f"latents, and the limit is {MOST_BYTES // 2**30}. Cut the trials with "
-            'vb.mdlag.prepare(..., segment=bins), or fit with method="frequency".'
+            "vb.mdlag.prepare(..., segment=bins)." + ' Or fit with method="frequency".' * is_for_a_fit
         )

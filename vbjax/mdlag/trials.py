@@ -63,7 +63,9 @@ def prepare(
         values = (values - values.mean(axis=0)) / np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
     if segment is not None:
         require_count("segment", segment, 3)
+        origins = np.repeat(groups.origins or range(len(lengths)), -(-lengths // segment))
         lengths = np.array([min(segment, length - first) for length in lengths for first in range(0, length, segment)])
+        groups = replace(groups, origins=tuple(origins.tolist()))
     return replace(groups, values=frozen(values), lengths=tuple(lengths.tolist()))
 
 
