@@ -1,0 +1,1 @@
+"""Every family, group tool and command at three sizes: python -m benchmarks.suite"""

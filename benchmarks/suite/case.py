@@ -1,0 +1,24 @@
+"""What a case of the suite is."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+SIZES = ("small", "usual", "large")  # large is ten times the usual
+Call = Callable[[], Any]
+
+
+class Peer(NamedTuple):
+    name: str
+    seconds: Callable[[int, Path], float]  # at a size, from the folder that the user named for it
+
+
+class Case(NamedTuple):
+    build: Callable[[int], Call]  # makes the inputs, untimed, in an empty working folder; returns the call to time
+    unit: str
+    small: int
+    usual: int
+    peer: Peer | None = None
+
+    def size(self, name: str) -> int:
+        return (self.small, self.usual, 10 * self.usual)[SIZES.index(name)]
