@@ -1,9 +1,9 @@
-"""Coverage, model recovery and flat fits by noise and prior set: python -m benchmarks.coverage [RECORDINGS]
+"""Coverage, model recovery and flat fits by noise and prior set: python -m benchmarks.coverage
 
 Each recording is of the simulated action study, with a new design and truth. Both prior sets get the same recordings.
 """
 
-import sys
+import argparse
 import warnings
 from collections.abc import Callable
 from itertools import product
@@ -68,14 +68,17 @@ def measure(priors: str, cases: list[Case]) -> dict[str, float]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--recordings", type=int, default=120, help="in each row")
+    parser.add_argument("--from-the-prior", action="store_true", help="draw the truths from it, not from the study")
+    options, rows = parser.parse_args(), {}
+    draw = from_the_prior if options.from_the_prior else action_study.parameters
     warnings.simplefilter("ignore", vb.FitWarning)  # such fits count like the rest
-    for draw in action_study.parameters, from_the_prior:
-        rows = {}
-        for seed, (rho, snr) in enumerate(product(AUTOCORRELATIONS, RATIOS), start=1):
-            cases = simulated(int(sys.argv[1]) if sys.argv[1:] else 200, draw, seed, snr=snr, autocorrelation=rho)
-            rows |= {(priors, rho, snr): measure(priors, cases) for priors in ("estimated_noise", "spm")}
-        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["priors", "AR(1)", "snr"]).sort_index()
-        print(f"Truths: {draw.__name__}\n{table.round(3).to_string()}", flush=True)
+    for seed, (rho, snr) in enumerate(product(AUTOCORRELATIONS, RATIOS), start=1):
+        cases = simulated(options.recordings, draw, seed, snr=snr, autocorrelation=rho)
+        rows |= {(priors, rho, snr): measure(priors, cases) for priors in ("estimated_noise", "spm")}
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["priors", "AR(1)", "snr"])
+    print(table.sort_index().round(3).to_string())
 
 
 if __name__ == "__main__":

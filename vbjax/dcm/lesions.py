@@ -65,7 +65,7 @@ class Lesion:
         return pd.DataFrame(list(rows.values()), index, columns)
 
     def __repr__(self) -> str:
-        return f"Lesion of {', '.join(self.removed)}\n{self.summary().round(3)}"
+        return f"Lesion of {', '.join(self.removed)}\n{self.summary().round(3).to_string()}"
 
 
 def lesion(fit: DCMFit, removed: str | Sequence[str], *, seed: int = 0) -> Lesion:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -100,6 +100,9 @@ class Recording(Data):
     def bold(self) -> Floats:
         return self.observations[SOURCE]
 
+    def replace(self, **fields: Any) -> Self:
+        return replace(self, **fields)  # afresh, since `adjusted_bold` is cached
+
     def _identity(self) -> list[Floats]:
         # The same data, whichever order a model lists them in.
         return [self.bold[:, np.argsort(self.regions)], *(values for _, values in sorted(self.responses.items()))]
@@ -159,6 +162,7 @@ class Recording(Data):
             scale=scale,
             observations={SOURCE: frozen(bold)} | {name: self.responses.get(name, absent) for name in responses},
             inputs={name: self.inputs[name] for name in inputs},
+            input_means={name: mean for name, mean in self.input_means.items() if name in inputs},
             regions=tuple(regions),
             delays=self.delays[columns],
         )

@@ -5,7 +5,6 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from vbjax.core.arrays import Floats, elements
@@ -15,7 +14,7 @@ from vbjax.dcm.recording import SOURCE
 from vbjax.dcm.result import DCMFit
 from vbjax.dcm.spectral.result import SpectralFit
 from vbjax.plot.cross_spectra import spectra
-from vbjax.plot.style import BLUE, GREY, MOST_SERIES, VERMILION, mark_runs, open_frame, plain
+from vbjax.plot.style import BLUE, DIVERGING, GREY, MOST_SERIES, mark_runs, open_frame, plain
 
 MOST_LABELS = 60
 
@@ -106,7 +105,7 @@ def _draw_series(panels: Any, series: dict[str, tuple[Floats, ...]], result: Fit
 
 def _draw_intervals(axes: Axes, labels: list[str], table: Any) -> None:
     rows = np.arange(len(table))
-    colours = np.where((table["lower"] > 0) | (table["upper"] < 0), BLUE, GREY).tolist()
+    colours = np.where((table["lower"] > 0) | (table["upper"] < 0), BLUE, DIVERGING, GREY).tolist()
     axes.axvline(0, color="black", linewidth=0.6)
     axes.hlines(rows, table["lower"], table["upper"], colors=colours, linewidth=2)
     axes.scatter(table["median"], rows, c=colours, s=16, zorder=3)
@@ -122,8 +121,7 @@ def _draw_correlations(axes: Axes, result: Fit) -> None:
     if not labels:
         axes.set_axis_off()
         return
-    colours = LinearSegmentedColormap.from_list("", [BLUE, "white", VERMILION])
-    axes.figure.colorbar(axes.imshow(result.posterior.correlation, vmin=-1, vmax=1, cmap=colours), ax=axes, shrink=0.7)
+    axes.figure.colorbar(axes.imshow(result.posterior.correlation, vmin=-1, vmax=1, cmap=DIVERGING), ax=axes, shrink=0.7)
     if len(labels) <= MOST_LABELS:
         axes.set_xticks(range(len(labels)), labels, rotation=90, fontsize=7)
         axes.set_yticks(range(len(labels)), labels, fontsize=7)
