@@ -64,9 +64,9 @@ def balloon(reference: Path) -> None:
     data = laterality.recordings(reference)
     for priors in "spm", "estimated_noise":
         bilinear = laterality.MODEL.with_priors(priors)
-        full, began = bilinear.replace(integration="full"), time.process_time()
+        full, began = bilinear.replace(integration="full"), time.perf_counter()
         study = vb.fit_many({"bilinear": bilinear, "full": full}, data, restart=False, progress=False)
-        print(f"{priors}: {time.process_time() - began:.0f} s; converged {study.converged.sum().to_dict()}")
+        print(f"{priors}: {time.perf_counter() - began:.0f} s; converged {study.converged.sum().to_dict()}")
         rows = []
         for subject, fit in study.fits("bilinear").items():
             other, signal = study[subject, "full"], fit.prediction["bold"]
