@@ -105,7 +105,7 @@ def _draw_series(panels: Any, series: dict[str, tuple[Floats, ...]], result: Fit
 
 def _draw_intervals(axes: Axes, labels: list[str], table: Any) -> None:
     rows = np.arange(len(table))
-    colours = np.where((table["lower"] > 0) | (table["upper"] < 0), BLUE, DIVERGING, GREY).tolist()
+    colours = np.where((table["lower"] > 0) | (table["upper"] < 0), BLUE, GREY).tolist()
     axes.axvline(0, color="black", linewidth=0.6)
     axes.hlines(rows, table["lower"], table["upper"], colors=colours, linewidth=2)
     axes.scatter(table["median"], rows, c=colours, s=16, zorder=3)
@@ -121,7 +121,9 @@ def _draw_correlations(axes: Axes, result: Fit) -> None:
     if not labels:
         axes.set_axis_off()
         return
-    axes.figure.colorbar(axes.imshow(result.posterior.correlation, vmin=-1, vmax=1, cmap=DIVERGING), ax=axes, shrink=0.7)
+    axes.figure.colorbar(
+        axes.imshow(result.posterior.correlation, vmin=-1, vmax=1, cmap=DIVERGING), ax=axes, shrink=0.7
+    )
     if len(labels) <= MOST_LABELS:
         axes.set_xticks(range(len(labels)), labels, rotation=90, fontsize=7)
         axes.set_yticks(range(len(labels)), labels, fontsize=7)
