@@ -88,7 +88,7 @@ def test_confusion_of_nested_lines_matches_the_closed_form():
     np.testing.assert_allclose(twins.matrix, 0.5)
 
 
-@pytest.mark.parametrize(("covariate", "effect"), [("groups", 0.5), ("mean", 0.25), ("groups", 0.0)])
+@pytest.mark.parametrize(("covariate", "effect"), [("groups", 0.5), ("mean", 0.25), ("continuous", 0.0)])
 def test_power_for_an_effect_matches_the_t_test(covariate, effect):
     model, people = support.line(1.0), {"slope": dist.Normal(0, 0.4)}
     options = {"effect": {"slope": effect}, "covariate": covariate, "parameters": people}
@@ -97,7 +97,7 @@ def test_power_for_an_effect_matches_the_t_test(covariate, effect):
     )
     table, groups = result.table, 1 + (covariate == "groups")
     shift = effect * np.sqrt(table.subjects / (0.16 + 1 / table.trials)) / groups
-    freedom = table.subjects - groups
+    freedom = table.subjects - 1 - (covariate != "mean")
     expected = stats.nct.sf(stats.t.isf(0.025, freedom), freedom, shift) * (1 if effect else 2)
     assert (abs(table.power - expected) < 3.5 * np.sqrt(expected * (1 - expected) / 150)).all()
     if effect == 0.5:
