@@ -66,4 +66,5 @@ nav:
       - limits.md
       - benchmarks.md
       - group-results.md
+      - suite.md
       - architecture.md

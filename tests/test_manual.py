@@ -1,5 +1,6 @@
 """The manual's code, the notebooks and the examples run as they are written, and the site builds."""
 
+import os
 import re
 import runpy
 import shutil
@@ -10,15 +11,27 @@ from types import ModuleType
 
 import matplotlib.pyplot as plt
 import nbformat
+import numpy as np
 import pytest
 from nbclient import NotebookClient
+from scipy.io import savemat
 
 import vbjax as vb
 from tests.support import ACTION
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
+MANUAL = {page: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = [page for page, text in MANUAL.items() if BLOCK.search(text)]
+COMMANDS = {
+    page: found
+    for page, text in MANUAL.items()
+    if (
+        found := re.findall(
+            r"^vbjax [a-z]+ .*|^vbjax demo$", "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)), re.MULTILINE
+        )
+    )
+}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -29,6 +42,15 @@ def test_a_page_runs_to_converged_fits(page, tmp_path, monkeypatch):
     exec("\n".join(BLOCK.findall(page.read_text())), names)
     plt.close("all")
     assert names["fit"].converged if "fit" in names else not names["study"].failures
+
+
+@pytest.mark.parametrize("page", COMMANDS, ids=lambda page: page.name)
+def test_a_page_s_commands_succeed(page, tmp_path):
+    (tmp_path / "GLM" / "sub-01").mkdir(parents=True)
+    shutil.copy(ACTION, tmp_path / "GLM" / "sub-01" / "DCM_full.mat")
+    savemat(tmp_path / "GCM_full.mat", {"GCM": np.array([["GLM/sub-01/DCM_full.mat"]], object)})
+    script = "\n".join([f'vbjax() {{ "{sys.executable}" -m vbjax "$@"; }}', *COMMANDS[page]])
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("docs/notebooks/*.ipynb")), ids=lambda path: path.stem)
