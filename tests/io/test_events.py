@@ -1,5 +1,7 @@
 import json
+from functools import partial
 
+import hdf5storage
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,6 +52,24 @@ def cell(*members):
     for place, member in enumerate(members):
         array[0, place] = member
     return array
+
+
+def test_only_the_needed_events_must_have_times(tmp_path):
+    (path := tmp_path / "events.csv").write_text("onset,duration,trial_type,gain\n0,1,a,1\n2,n/a,key,2\n4,1,a,3\n")
+    with pytest.warns(UserWarning, match="1 unused and without a time"):
+        assert vb.io.read_events(path, needed=["a"]).onset.tolist() == [0, 4]
+    with pytest.raises(ValueError, match="'duration' has no value in row 3"):
+        vb.io.read_events(path, modulators=["gain"], needed=["key x gain"])
+
+
+@pytest.mark.parametrize("save", [partial(scipy.io.savemat, do_compression=True), hdf5storage.savemat])
+def test_an_onset_file_may_not_unpack_past_its_limit(tmp_path, save):
+    save(str(tmp_path / "small.mat"), {"a": np.arange(3.0)})
+    save(str(tmp_path / "large.mat"), {"a": np.zeros(2 * 10**6)})
+    read = partial(vb.io.read_onsets, units="seconds", conditions=["a"], duration=0)
+    assert read(tmp_path / "small.mat").onset.tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="unpacks to over the limit of 10 MB"):
+        read(tmp_path / "large.mat")
 
 
 def test_spm_onsets_with_modulators(tmp_path):

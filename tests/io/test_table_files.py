@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import vbjax as vb
-from vbjax.io import cells
+from vbjax.io import cells, series
 
 CLEAN = "V1,V5,SPC\n0.5,-1.25,3\n1.5,2.125,4\n-0.75,0.001,5\n"
 VALUES = [[0.5, -1.25, 3], [1.5, 2.125, 4], [-0.75, 0.001, 5]]
@@ -142,6 +142,19 @@ def test_a_missing_sample_is_kept_in_place_and_reported(saved):
     with pytest.warns(UserWarning, match="1 samples are missing, the first in column 'V5', row 3"):
         series = vb.io.read_series(saved(CLEAN.replace("2.125", "n/a")))
     assert np.argwhere(series.isna()).tolist() == [[1, 1]]
+
+
+def test_stray_quotation_marks_swallow_no_rows(saved):
+    with pytest.raises(ValueError, match=r"row 2 has a misplaced quotation mark.*up to 4"):
+        vb.io.read_table(saved('onset\tword\tgain\n1\t"Hello\t5\n2\tyou\t6\n3\tthere"\t7\n4\tshe\t8\n'))
+    assert vb.io.read_table(saved('onset,note\n1,"two\nlines"\n2,x\n')).note.tolist() == ["two\nlines", "x"]
+
+
+def test_a_choice_from_fmripreps_confounds_is_kept_whole(saved):
+    names = [*series.CONFOUND_SETS["motion24"], "white_matter", "csf", "motion_outlier00"]
+    text = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 27)), columns=names).to_csv(index=False)
+    assert list(vb.io.read_confounds(saved(text))) == names
+    assert vb.io.read_confounds(saved(text, "sub-01_desc-confounds_timeseries.tsv")).shape == (40, 8)
 
 
 def test_confounds(saved):

@@ -8,9 +8,9 @@ import pytest
 from filelock import FileLock
 
 import vbjax as vb
+from tests.pipeline.support import TWO_PEOPLE
 from vbjax.pipeline import running
 
-TWO_PEOPLE = ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]")
 ONE_MODEL = '[models.two_rates]\nmodel = "q_learning"\nrates = 2', ""
 
 

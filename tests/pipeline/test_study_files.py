@@ -11,24 +11,9 @@ import pytest
 import scipy.io
 
 import vbjax as vb
-from vbjax.pipeline import imaging, recordings, running
-from vbjax.pipeline.findings import StudyError, told
-
-
-def checked():
-    with running.checked("study.toml", None, False, None) as (study, _):
-        return study
-
-
-def faults():
-    with pytest.raises(StudyError) as caught:
-        checked()
-    return caught.value.faults
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new, 1))
+from tests.pipeline.support import TWO_PEOPLE, checked, edit, faults
+from vbjax.pipeline import imaging, recordings
+from vbjax.pipeline.findings import told
 
 
 def test_all_faults_are_listed_together_before_any_fit(example, command):
@@ -149,7 +134,7 @@ def test_the_data_are_those_of_the_python_interface(example):
 
 
 def test_images_are_read_once_until_something_changes(example, monkeypatch):
-    data = example("bids", ('# exclude = ["sub-03"]', "subjects = ['01', '02']"), ('["group", "age"]', "[]"))
+    data = example("bids", *TWO_PEOPLE)
     read, original = [], recordings.read_regions
     monkeypatch.setattr(
         recordings, "read_regions", lambda path, *a, **k: read.append(path.name[:6]) or original(path, *a, **k)

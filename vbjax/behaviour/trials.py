@@ -11,13 +11,13 @@ from vbjax.core.data import Data
 from vbjax.core.errors import listed, require_known, require_unique
 from vbjax.core.faults import gathered
 from vbjax.core.model import Model
-from vbjax.core.names import find_name, folded
+from vbjax.core.names import SUBJECT_COLUMNS, find_name, folded
 from vbjax.inference.user.design import signature
 from vbjax.inference.user.functions import freeze
 
 # Columns that stand for a name when no column has it.
 ALIASES = {
-    "subject": ("subjid", "subj_id", "subject_id", "participant_id", "participant"),
+    "subject": SUBJECT_COLUMNS,
     "reward": ("outcome",),
     "rt": ("response_time",),
 }

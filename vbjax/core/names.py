@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from vbjax.core.errors import listed, require_known
 
+SUBJECT_COLUMNS = ("participant_id", "subject", "subjid", "subj_id", "subject_id", "participant")
+
 
 def folded(name: object) -> str:
     """Letter case, and spaces for underscores, do not make another name."""

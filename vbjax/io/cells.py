@@ -65,12 +65,19 @@ def _split(text: str, separator: str, strict: bool) -> Iterator[Row]:
     reader, number = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), 1
     try:
         for cells in reader:
+            if strict and reader.line_num > number and any(_holds_rows(cell, cells, separator) for cell in cells):
+                raise csv.Error(f"it would join the rows up to {reader.line_num} into one")
             if cells:
                 yield number, cells
             number = reader.line_num + 1
     except csv.Error as error:
         if strict:
             raise ValueError(f"row {number} has a misplaced quotation mark or an overlong cell ({error}).") from error
+
+
+def _holds_rows(cell: str, row: list[str], separator: str) -> bool:
+    """As where one row has the word "Hello, and a later one has there"."""
+    return 0 < cell.count(separator) == cell.count("\n") * (len(row) - 1)
 
 
 def _separator(sample: str) -> str:

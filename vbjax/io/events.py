@@ -1,7 +1,7 @@
 """Events from a BIDS `events.tsv` or any table like it."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from vbjax.core.errors import listed, require_known
 from vbjax.core.faults import gathered
 from vbjax.io.matlab import FilePath, naming
-from vbjax.io.numerals import as_numbers
+from vbjax.io.numerals import MISSING, as_numbers
 from vbjax.io.tables import Sheet
 
 ONLY_CONDITION = "event"
@@ -24,6 +24,7 @@ def read_events(
     modulators: Modulators = (),
     duration: float | str | None = None,
     centre: bool = True,
+    needed: Collection[str] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """`onset`, `duration`, `trial_type` and `modulation`, for `vb.dcm.prepare`, indexed by the rows of the file.
@@ -36,6 +37,8 @@ def read_events(
             columns. Each adds the trial type "condition x column".
         duration: seconds for every event, or the column to use in place of `duration`.
         centre: whether to subtract each modulator's mean within its condition.
+        needed: the trial types that will be used. Any other event without an onset or a duration is dropped, where
+            by default it raises.
         **options: those of `read_table`.
     """
     with naming(path):
@@ -48,6 +51,12 @@ def read_events(
         lasting = duration if isinstance(duration, str) else "duration"
         complete = ["onset", *[lasting] * (duration is None or duration == lasting)]
         complete += ["modulation"] * (sheet.has("modulation") and "modulation" not in scaling)
+        dropped = {"without a condition": len(sheet.cells) - len(kinds)}
+        if needed is not None:
+            is_spare = ~kinds.isin([*needed, *(name.rpartition(" x ")[0] for name in needed)])
+            has_gap = sheet.cells[list(map(sheet.find, filter(sheet.has, complete)))].isin(MISSING).any(axis=1)
+            is_untimed = is_spare & has_gap[kinds.index]
+            kinds, dropped["unused and without a time"] = kinds[~is_untimed], int(is_untimed.sum())
         columns = gathered(
             lambda name: as_numbers(sheet.values(name)[kinds.index], gaps=name not in complete), [*complete, *scaling]
         )
@@ -59,7 +68,7 @@ def read_events(
         )
         is_repeat = pd.concat([events, *(columns[name] for name in scaling)], axis=1, ignore_index=True).duplicated()
         events = events[~is_repeat]
-        dropped = {"without a condition": len(sheet.cells) - len(kinds), "repeated": int(is_repeat.sum())}
+        dropped["repeated"] = int(is_repeat.sum())
         parts, dropped["without a modulator's value"] = [events], 0
         for kind, names in by_condition.items():
             own = events[events["trial_type"] == kind]

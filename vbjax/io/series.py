@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -60,7 +61,7 @@ def read_confounds(path: FilePath, columns: Sequence[str] | None = None, **optio
     with naming(path):
         sheet = Sheet.read(path, may_lack_header=True, **options)
         sheet.require_no_empty_rows()
-        if columns is None and all(map(sheet.has, [*MOTION, *CONFOUND_SETS["wm_csf"]])):
+        if columns is None and _is_from_fmriprep(sheet, Path(path)):
             columns = FMRIPREP_DEFAULT
         if columns is None:
             names = _all_columns(sheet)
@@ -72,6 +73,12 @@ def read_confounds(path: FilePath, columns: Sequence[str] | None = None, **optio
         message = f"{path}: there are {table.shape[1]} confounds for only {len(table)} scans; choose fewer columns."
         warnings.warn(message, stacklevel=2)
     return table.reset_index(drop=True)
+
+
+def _is_from_fmriprep(sheet: Sheet, path: Path) -> bool:
+    """A user's own choice from its columns is not, and must be kept whole."""
+    has_default = all(map(sheet.has, [*MOTION, *CONFOUND_SETS["wm_csf"]]))
+    return has_default and ("desc-confounds" in path.name or all(map(sheet.has, ["dvars", "std_dvars"])))
 
 
 def _as_list(names: Sequence[str]) -> list[str]:

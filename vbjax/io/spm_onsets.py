@@ -1,12 +1,15 @@
 """Events from SPM's files of multiple conditions."""
 
+import struct
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import pandas as pd
-import pymatreader
 import scipy.io
 
 from vbjax.core.arrays import Floats
@@ -14,10 +17,11 @@ from vbjax.core.errors import require_known, require_unique
 from vbjax.dcm.recording import check_timing
 from vbjax.io.cells import require_file
 from vbjax.io.events import event_table, finished, modulated
-from vbjax.io.matlab import FilePath, matrix, naming, read_variable, texts
+from vbjax.io.matlab import FilePath, matrix, naming, read_variable, read_variables, texts
 
 UNITS = ("seconds", "scans")
 HIGHEST_POWER, LARGEST_FILE = 6, 10**7
+MAT_HEADER, MAT_TAG, MAT_PACKED = 128, 8, 15  # bytes before the variables and before each; the type of a packed one
 
 
 def read_onsets(
@@ -77,10 +81,11 @@ def read_onsets(
 def _variables(path: Path, needed: Sequence[str]) -> dict[str, Any]:
     with naming(path):
         require_file(path, LARGEST_FILE)
+        if _unpacked_size(path) > LARGEST_FILE:
+            raise ValueError(f"it unpacks to over the limit of {LARGEST_FILE / 1e6:g} MB.")
     stored = dict(read_variable(path, [name]) for name in needed)
-    present = [name for name, *_ in pymatreader.whosmat(path)]
-    stored |= dict(read_variable(path, [name]) for name in ("durations", "tmod", "orth") if name in present)
-    if "pmod" in present:
+    stored |= read_variables(path, ["durations", "tmod", "orth", "pmod"])
+    if "pmod" in stored:
         # The usual reader gives two conditions with one modulator each just as it gives one condition with two.
         try:
             structures = scipy.io.loadmat(path, variable_names=["pmod"], simplify_cells=True)["pmod"]
@@ -90,9 +95,31 @@ def _variables(path: Path, needed: Sequence[str]) -> dict[str, Any]:
     return stored
 
 
+def _unpacked_size(path: Path) -> int:
+    """In bytes, counted no further than the limit. Damage is left for the reader to name."""
+    sizes: list[int] = []
+    with suppress(OSError, zlib.error):
+        if h5py.is_hdf5(path):
+            with h5py.File(path) as file:
+                file.visititems(lambda _, member: sizes.append(getattr(member, "nbytes", 0)))
+            return sum(sizes)
+        contents, start, total = path.read_bytes(), MAT_HEADER, 0
+        order = ">" if contents[MAT_HEADER - 2 : MAT_HEADER] == b"MI" else "<"
+        while start + MAT_TAG <= len(contents) and total <= LARGEST_FILE:
+            kind, size = struct.unpack_from(f"{order}II", contents, start)
+            body, start = contents[start + MAT_TAG : start + MAT_TAG + size], start + MAT_TAG + size
+            total += len(zlib.decompressobj().decompress(body, LARGEST_FILE + 1) if kind == MAT_PACKED else body)
+        return total
+    return 0
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list) or np.ndim(value) else [value]
+
+
 def _cells(value: Any, names: Sequence[str], what: str) -> list[Any]:
     """One member for each name. The reader drops a cell of one member, and may stack those of equal length."""
-    members = [value] if len(names) == 1 else list(value) if isinstance(value, list) or np.ndim(value) else [value]
+    members = [value] if len(names) == 1 else _as_list(value)
     if len(members) != len(names):
         raise ValueError(f"it has {len(names)} names but {len(members)} cells of {what}.")
     return members
@@ -107,8 +134,7 @@ def _vector(value: Any, what: str) -> Floats:
 
 def _setting(stored: dict[str, Any], name: str, place: int, default: int) -> int:
     """A condition's member of a cell that may stop short or have gaps."""
-    value = stored.get(name, [])
-    members = list(value) if isinstance(value, list) or np.ndim(value) else [value]
+    members = _as_list(stored.get(name, []))
     return int(np.ravel(members[place])[0]) if place < len(members) and np.size(members[place]) else default
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from vbjax.core.errors import listed, require_known
-from vbjax.core.names import find_name, folded
+from vbjax.core.names import SUBJECT_COLUMNS, find_name, folded
 from vbjax.core.study import Study, subject_and_visit
 from vbjax.group.comparison import membership_of
 from vbjax.group.design import design_for
@@ -18,11 +18,11 @@ from vbjax.group.evidences import people_of, some
 from vbjax.io.numerals import as_numbers, is_number
 from vbjax.io.tables import Sheet
 from vbjax.pipeline.findings import Findings
-from vbjax.pipeline.locating import label, person
+from vbjax.pipeline.locating import bare, label
 from vbjax.pipeline.settings import Group, Settings
 from vbjax.workflow.families import Tasks
 
-SUBJECT_COLUMNS, VISIT_COLUMNS = ("participant_id", "subject", "subjID", "participant"), ("session_id", "visit")
+VISIT_COLUMNS = ("session_id", "visit")
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _covariates(sheet: Sheet, names: list[str], keys: list[Hashable], findings: 
     visit = next(filter(sheet.has, VISIT_COLUMNS), None) if any(isinstance(key, tuple) for key in keys) else None
 
     def matched(who: Any, when: Any) -> tuple[str, str]:
-        return person(who), str(when).removeprefix("ses-") if visit else ""
+        return bare(who), bare(when, "visit") if visit else ""
 
     if (unnamed := sheet.text(subject).isna()).any():
         raise ValueError(f"column {subject!r} has no value in row {unnamed.idxmax()}.")
@@ -133,6 +133,8 @@ def _covariates(sheet: Sheet, names: list[str], keys: list[Hashable], findings: 
             # One slip in a column of numbers must not make each number a category.
             if 2 * sum(map(is_number, map(str, values))) > values.count():
                 values = as_numbers(values)
+                span = f"from {values.min():g} to {values.max():g}"
+                findings.note(path, f"column {values.name!r} counts as a quantity, {span}.")
             elif values.isna().any():
                 raise ValueError(f"column {values.name!r} has no value in row {values.isna().idxmax()}.")
             elif values.map(folded).str.rstrip(".").nunique() < values.nunique():

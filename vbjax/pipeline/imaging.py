@@ -13,7 +13,8 @@ from tqdm.auto import tqdm
 
 from vbjax.core.errors import listed, require_known
 from vbjax.dcm.model import DCM
-from vbjax.pipeline import locating, models, recordings
+from vbjax.io.regions import Region
+from vbjax.pipeline import derivatives, locating, models, recordings
 from vbjax.pipeline.findings import Findings
 from vbjax.pipeline.locating import Run
 from vbjax.pipeline.recordings import Reading, Recipe
@@ -39,6 +40,9 @@ def subjects(
     for run in _runs(settings, recipe, findings):
         by_key.setdefault(run.key, []).append(run)
     by_key = locating.chosen(by_key, settings, findings) if by_key else {}
+    for name in filter(lambda name: _is_common(recipe.regions[name]), recipe.regions):
+        with findings.at(f"[regions.{name}]"):
+            derivatives.require_common_space(run for runs in by_key.values() for run in runs)
     found = Subjects({}, {}, [])
     conditions, timings = set(), Counter[str]()
     # Models of one variant ask the same of the data.
@@ -66,6 +70,14 @@ def subjects(
     return found
 
 
+def _is_common(region: Region | None) -> bool:
+    """Whether it is cut from images at one place for all subjects."""
+    if region is None:
+        return False
+    paths = filter(None, (getattr(region, key) for key in recordings.REGION_IMAGES))
+    return region.centre is not None or any("{subject}" not in path for path in paths)
+
+
 def _recipe(settings: Settings, dcms: dict[str, DCM], inputs: list[str], cache: Path, findings: Findings) -> Recipe:
     files, names = settings.files, models.region_names(settings)
     regions: dict[str, Any] = dict.fromkeys(names)
@@ -91,7 +103,7 @@ def _runs(settings: Settings, recipe: Recipe, findings: Findings) -> list[Run]:
         if len(sources) + is_bids != 1:
             raise ValueError("Give one of series, images and bids.")
         if is_bids:
-            runs = locating.runs_in_bids(settings, findings)
+            runs = derivatives.runs_in_bids(settings, findings)
         for role, pattern in sources.items():
             runs = locating.runs_by_pattern(pattern, role, settings)
     patterns = {

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from vbjax.pipeline.locating import Run, label
 from vbjax.pipeline.settings import Events, Scans
 
 REGION_IMAGES = ("mask", "atlas", "statistic")
+EARLY_END, NAMED_CONFOUNDS = 0.55, 30  # a share of the run; onsets in scans of 2 s fill only half
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ def _read_run(run: Run, who: str, recipe: Recipe, reading: Reading) -> bool:
     if "confounds" in files and recipe.scans.confounds != []:
         with findings.at(files["confounds"]):
             confounds = read_confounds(files["confounds"], recipe.scans.confounds, **recipe.reading)
+            findings.note("", f"Confounds: {_families(confounds.columns) or 'none'}.")
     source = files.get("series") or files["images"]
     with findings.at(source):
         if "series" in files:
@@ -99,9 +102,17 @@ def _read_run(run: Run, who: str, recipe: Recipe, reading: Reading) -> bool:
             raise ValueError(f"it has {scans:,} scans, over the limit of {MOST_SCANS:,}.")
         if confounds is not None and len(confounds) != scans:
             raise ValueError(f"it has {scans} scans, but its confounds have {len(confounds)} rows.")
-    if timing is None or len(findings.faults) > before or (recipe.inputs and events is None) or not recipe.regions:
+    if (
+        timing is None
+        or timing.tr is None
+        or len(findings.faults) > before
+        or (recipe.inputs and events is None)
+        or not recipe.regions
+    ):
         return events is not None
 
+    if events is not None and (end := (events["onset"] + events["duration"]).max()) < EARLY_END * scans * timing.tr:
+        findings.note(who, f"The events end at {end:g} s of {scans * timing.tr:g} s. Are they in seconds, not scans?")
     common = {"confounds": confounds, "events": events, "high_pass": recipe.scans.high_pass or None, "tr": timing.tr}
     if series is None:
         with findings.at(source):
@@ -114,6 +125,14 @@ def _read_run(run: Run, who: str, recipe: Recipe, reading: Reading) -> bool:
         with findings.at(who):
             reading.recordings.append(_prepared(series, timing, recipe, common))
     return events is not None
+
+
+def _families(names: Iterable[str]) -> str:
+    """Without the numbers of outliers, in which runs differ."""
+    kinds = list(dict.fromkeys(re.sub(r"(?<=outlier)_?\d+$", "*", name) for name in names))
+    return ", ".join(kinds[:NAMED_CONFOUNDS]) + f" and {len(kinds) - NAMED_CONFOUNDS} more" * (
+        len(kinds) > NAMED_CONFOUNDS
+    )
 
 
 def _scans_of(path: Path, timing: Sidecar | None, findings: Findings) -> int:
@@ -155,7 +174,7 @@ def _timing(run: Run, scans: Scans, findings: Findings, who: str) -> Sidecar:
 
 
 def _events(path: Path, recipe: Recipe, tr: float | None) -> pd.DataFrame:
-    options = recipe.events
+    options, used = recipe.events, {member for members in recipe.inputs.values() for member in members}
     if path.suffix.lower() == ".mat":
         if options.units is None:
             raise ValueError('SPM\'s files do not say their units; give [events] units = "seconds" or "scans".')
@@ -166,8 +185,8 @@ def _events(path: Path, recipe: Recipe, tr: float | None) -> pd.DataFrame:
         raise ValueError("A table's onsets must be in seconds; [events] units is for SPM's files.")
     else:
         chosen = options.given("modulators", "duration") | recipe.reading
-        events = read_events(path, condition=options.condition or None, **chosen)
-    used = {member for members in recipe.inputs.values() for member in members}
+        tested = {kind for region in recipe.regions.values() if region for kind in region.contrast or ()}
+        events = read_events(path, condition=options.condition or None, needed=used | tested, **chosen)
     alike = {folded(member): member for member in used}
     for kind in events["trial_type"].unique():
         if kind not in used and folded(kind) in alike:

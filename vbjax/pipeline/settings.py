@@ -168,7 +168,11 @@ class Settings:
     group: Group | None
 
     def path(self, name: str) -> Path:
-        return self.folder / Path(name.replace("\\", "/")).expanduser()
+        return self.folder / typed_path(name)
+
+
+def typed_path(name: str) -> Path:
+    return Path(name.replace("\\", "/")).expanduser()
 
 
 SectionType = TypeVar("SectionType", bound=Section)
