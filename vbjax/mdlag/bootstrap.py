@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from tqdm.auto import trange
 
 from vbjax.core.arrays import Floats
+from vbjax.core.progress import shown
 from vbjax.core.threads import on_one_thread
 from vbjax.gfa.search import Search
 
@@ -28,7 +28,7 @@ def refitted_delays(fit: Any, resamples: int, seed: int, progress: bool | None) 
         )
     landscape = fit.model.landscape(fit.data, fit.latent_count, fit.model.method)
     landscape.tolerance, delays = TOLERANCE, []
-    for _ in trange(resamples, unit="refit", disable=None if progress is None else not progress):
+    for _ in shown(range(resamples), resamples, progress):
         landscape.weigh(random.multinomial(count, np.full(count, 1 / count))[units].astype(float))
         point = Search(ROUNDS).peak(landscape, landscape.at(fit.observation, fit.processes), prune=False)
         delays.append(point.processes.delays)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import joblib
-from tqdm.auto import tqdm
+from vbjax.core.progress import shown
 
 from vbjax.core.errors import listed, require_known
 from vbjax.dcm.model import DCM
@@ -47,7 +47,7 @@ def subjects(
     conditions, timings = set(), Counter[str]()
     # Models of one variant ask the same of the data.
     check = partial(_checked, recipe=recipe, probes=list({model.variants: model for model in dcms.values()}.values()))
-    readings = tqdm(_mapped(check, by_key, client), "Reading", len(by_key), disable=None, leave=False)
+    readings = shown(_mapped(check, by_key, client), len(by_key), None, "subject", desc="Reading", leave=False)
     for key, (reading, timing) in zip(by_key, readings, strict=True):
         conditions |= reading.conditions
         if reading.findings.faults:

@@ -8,10 +8,10 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from vbjax.core.fit import Fit
 from vbjax.core.latent import LatentModel
+from vbjax.core.progress import shown
 from vbjax.core.study import Key
 from vbjax.inference import batching, starts
 from vbjax.inference.driver import Search
@@ -24,10 +24,6 @@ RESTART_ROUNDS = 3
 Warm = Fit | Mapping[str, Any] | None
 
 _latent_turn = Lock()  # batched factorisations from two threads, as on a Dask worker, can deadlock
-
-
-def shown(fits: Any, total: int, progress: bool | None, unit: str = "fit") -> Any:
-    return tqdm(fits, total=total, unit=unit, disable=None if progress is None else not progress)
 
 
 class Job:

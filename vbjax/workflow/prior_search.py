@@ -17,7 +17,8 @@ from vbjax.group.reduction import reduce
 from vbjax.inference.driver import CLEAR_GAIN
 from vbjax.workflow import prior_grid
 from vbjax.workflow.fitting import warn_of_failures
-from vbjax.workflow.job import Job, shown
+from vbjax.workflow.job import Job
+from vbjax.core.progress import shown
 from vbjax.workflow.prior_grid import Choice, Grid
 from vbjax.workflow.prior_results import Outcome, PriorSearch, Questions, total_evidence
 from vbjax.workflow.refitting import require_refittable

@@ -13,7 +13,7 @@ from vbjax.core.fit import with_model
 from vbjax.core.study import Key, Study
 from vbjax.io.checkpoints import Checkpoint
 from vbjax.workflow.chunks import Chunk, Plan
-from vbjax.workflow.job import shown
+from vbjax.core.progress import shown
 from vbjax.workflow.requests import Pairs, Request
 
 
