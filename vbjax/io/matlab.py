@@ -27,7 +27,7 @@ def naming(path: FilePath) -> Iterator[None]:
         error.args = (f"{path}: {error}",)
         raise
     except (TypeError, LookupError, ArithmeticError, AttributeError) as error:  # one odd file must not end a batch
-        raise ValueError(f"{path}: its fields are not laid out as SPM writes them ({error!r}).") from error
+        raise ValueError(f"{path}: its contents are not laid out as expected ({error!r}).") from error
 
 
 def read_variables(path: FilePath, names: Sequence[str]) -> dict[str, Any]:

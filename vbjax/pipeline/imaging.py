@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import jax
 import joblib
-from vbjax.core.progress import shown
 
 from vbjax.core.errors import listed, require_known
+from vbjax.core.progress import shown
 from vbjax.dcm.model import DCM
 from vbjax.io.regions import Region
 from vbjax.pipeline import derivatives, locating, models, recordings

@@ -11,10 +11,10 @@ import pandas as pd
 from vbjax.core.data import Data
 from vbjax.core.errors import FitWarning, require_count
 from vbjax.core.links import half_width
+from vbjax.core.progress import shown
 from vbjax.core.runs import split
 from vbjax.planning.outcomes import Tally, fitted, share_error
 from vbjax.planning.questions import EffectQuestion, ModelQuestion
-from vbjax.workflow.job import shown
 
 FITS_AT_A_TIME = 4096
 

@@ -8,12 +8,12 @@ import numpy as np
 from joblib import cpu_count
 
 from vbjax.core.fit import Fit, Status
+from vbjax.core.progress import shown
 from vbjax.core.study import Key, Study
 from vbjax.core.threads import on_one_thread
 from vbjax.inference.sampling import evidence, modes
 from vbjax.inference.sampling.target import Target
 from vbjax.workflow.draws import Draws
-from vbjax.workflow.job import shown
 from vbjax.workflow.reopening import modes_of, require_fit, task_of
 from vbjax.workflow.study_checks import StudyCheck
 from vbjax.workflow.verdicts import Check, findings, shortfall

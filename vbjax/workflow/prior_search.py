@@ -9,6 +9,7 @@ import pandas as pd
 
 from vbjax.core.errors import require_known
 from vbjax.core.fit import Fit
+from vbjax.core.progress import shown
 from vbjax.core.study import Key, Study
 from vbjax.dcm.model import DCM
 from vbjax.dcm.priors import parameter_prior
@@ -18,7 +19,6 @@ from vbjax.inference.driver import CLEAR_GAIN
 from vbjax.workflow import prior_grid
 from vbjax.workflow.fitting import warn_of_failures
 from vbjax.workflow.job import Job
-from vbjax.core.progress import shown
 from vbjax.workflow.prior_grid import Choice, Grid
 from vbjax.workflow.prior_results import Outcome, PriorSearch, Questions, total_evidence
 from vbjax.workflow.refitting import require_refittable

@@ -13,13 +13,13 @@ from vbjax.core.arrays import Floats
 from vbjax.core.belief import Belief
 from vbjax.core.errors import FitWarning, require_count
 from vbjax.core.fit import Fit
+from vbjax.core.progress import shown
 from vbjax.core.threads import on_one_thread
 from vbjax.group.evidences import some
 from vbjax.inference.sampling import nuts
 from vbjax.inference.sampling.target import Target
 from vbjax.workflow import fitting
 from vbjax.workflow.draws import Draws
-from vbjax.workflow.job import shown
 from vbjax.workflow.reopening import modes_of, require_fit, require_laplace, task_of
 
 LARGEST_R_HAT, FEWEST_EFFECTIVE = 1.05, 100

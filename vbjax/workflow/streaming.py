@@ -10,10 +10,10 @@ from typing import Any
 
 from vbjax.core.errors import FitWarning, listed
 from vbjax.core.fit import with_model
+from vbjax.core.progress import shown
 from vbjax.core.study import Key, Study
 from vbjax.io.checkpoints import Checkpoint
 from vbjax.workflow.chunks import Chunk, Plan
-from vbjax.core.progress import shown
 from vbjax.workflow.requests import Pairs, Request
 
 
