@@ -75,3 +75,19 @@ def test_a_fit_that_a_sibling_shows_to_be_short_is_restarted(tmp_path):
     vb.save(study, tmp_path / "study.nc")
     assert vb.load(tmp_path / "study.nc")[0, "free"].settings["restarted_from"] == "fixed"
     assert vb.fit_many(models, data, search="spm").free_energy.loc[0].idxmax() == "fixed"
+
+
+def test_refitting_does_not_prepare_the_data_twice():
+    def doubled(data):
+        return data.replace(observations={"y": 2 * data["y"]})
+
+    model = vb.Model(
+        observe=lambda x, p, u: {"y": p["level"]},
+        priors={"level": dist.Normal(0, 3)},
+        sources={"y": vb.Gaussian(100.0)},
+        prepare=doubled,
+    )
+    study = vb.fit_many({"m": model}, [vb.Data({"y": np.full(20, level)}) for level in (0.9, 1.0, 1.1)])
+    again = vb.refit(vb.peb(study.fits("m")))[1]
+    assert again.posterior.mean["level"] == pytest.approx(2, abs=0.01) and again.model.prepare is doubled
+    assert vb.search_priors(study).best == {"level": 1.0}

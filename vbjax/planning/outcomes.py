@@ -15,8 +15,9 @@ from vbjax.core.study import Study
 from vbjax.group.estimates import same_link
 from vbjax.planning.populations import FIT_OPTIONS, Population
 from vbjax.workflow.draws import natural
+from vbjax.workflow.families import for_prepared_data
 from vbjax.workflow.fitting import fit_many
-from vbjax.workflow.reopening import for_prepared_data, require_laplace
+from vbjax.workflow.reopening import require_laplace
 
 
 def fitted(models: Mapping[Any, Any], data: list[Data], options: Mapping[str, Any]) -> Study:

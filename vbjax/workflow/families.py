@@ -1,5 +1,6 @@
 """Which code serves which kind of model, and how each is searched by default."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -26,6 +27,15 @@ def is_dcm(model: Any) -> bool:
     if not isinstance(model, Model):
         raise TypeError(f"Expected a vb.Model or a vb.dcm.DCM; got {type(model).__name__}.")
     return False
+
+
+def for_prepared_data(model: Any) -> Any:
+    """The model without its `prepare`, which must not recode the same data twice."""
+    if getattr(model, "prepare", None) is None:
+        return model
+    bare = copy.copy(model)
+    vars(bare)["prepare"] = None
+    return bare
 
 
 class Tasks:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import cache
 from itertools import compress
-from numbers import Integral
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from vbjax.core.fit import Fit
+from vbjax.core.errors import require_count
+from vbjax.core.fit import Fit, with_model
 from vbjax.core.latent import LatentModel
 from vbjax.core.progress import shown
 from vbjax.core.study import Key
@@ -18,7 +19,7 @@ from vbjax.inference.driver import Search
 from vbjax.inference.problem import Task
 from vbjax.inference.results import conclude
 from vbjax.workflow import siblings
-from vbjax.workflow.families import Tasks, rules, search_for
+from vbjax.workflow.families import Tasks, for_prepared_data, rules, search_for
 
 RESTART_ROUNDS = 3
 Warm = Fit | Mapping[str, Any] | None
@@ -31,8 +32,7 @@ class Job:
 
     def __init__(self, search: str, starts: int, seed: int, max_iterations: int | None) -> None:
         for name, count in ("starts", starts), ("max_iterations", 1 if max_iterations is None else max_iterations):
-            if not isinstance(count, Integral) or count < 1:
-                raise ValueError(f"{name} must be a whole number of at least 1; got {count!r}.")
+            require_count(name, count)
         rules(False, search, max_iterations)  # refuse an unknown search at once
         self.settings: dict[str, Any] = {
             "search": search,
@@ -47,6 +47,8 @@ class Job:
         self.tasks: list[Task] = []
         self.searches: list[Search] = []
         self.latent: dict[Key, Callable[[], Any]] = {}
+        self._bare = cache(for_prepared_data)
+        self._whole_models: dict[Key, Any] = {}
 
     def add(self, key: Key, model: Any, data: Any, start: Warm) -> None:
         if isinstance(model, LatentModel):
@@ -58,6 +60,12 @@ class Job:
             self.keys.append(key)
             self.tasks.append(attempt)
             self.searches.append(search_for(model, self.settings["search"], self.settings["max_iterations"]))
+
+    def add_again(self, key: Key, model: Any, data: Any, start: Warm) -> None:
+        """For an earlier fit's data, which the model has prepared already."""
+        self.add(key, self._bare(model), data, start)
+        if self._bare(model) is not model:
+            self._whole_models[key] = model
 
     def run(self, progress: bool | None, skip: Collection[Key] = ()) -> dict[Key, Fit]:
         wanted = [key not in skip for key in self.keys]
@@ -98,5 +106,5 @@ class Job:
                 self.rejected[keys[index]] = error
                 continue
             if key not in best or np.nan_to_num(best[key].free_energy, nan=-np.inf) < result.free_energy:
-                best[key] = result
+                best[key] = with_model(result, self._whole_models[key]) if key in self._whole_models else result
         return best

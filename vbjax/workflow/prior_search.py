@@ -156,7 +156,7 @@ class _Walk:
         """Always to the mode: SPM's ascent stops where its path leaves it, which would blur small differences in F."""
         job = Job("mode", 1, 0, None)
         for (choice, key), start in starts.items():
-            job.add((key, choice), self._model(choice, key), self.originals[key].data, start)
+            job.add_again((key, choice), self._model(choice, key), self.originals[key].data, start)
         fits = job.run(progress=False)
         for error in job.rejected.values():
             raise error

@@ -72,7 +72,7 @@ def under_priors(wanted: Mapping[Key, tuple[Fit, Belief]], also_cold: bool = Fal
         if (fit.model, prior) not in models:
             models[fit.model, prior] = with_prior(fit.model, prior)
         for start in [fit, None][: 1 + also_cold]:
-            job.add(key, models[fit.model, prior], fit.data, start)
+            job.add_again(key, models[fit.model, prior], fit.data, start)
     fits = job.run(progress=False)
     for error in job.rejected.values():
         raise error

@@ -1,6 +1,5 @@
 """From a fit back to the problem that it solved, for the verbs that sample it."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from vbjax.inference.sampling import modes
 from vbjax.inference.sampling.target import Target
 from vbjax.io.saving import with_checked_model
 from vbjax.workflow.draws import Draws
-from vbjax.workflow.families import Tasks, is_dcm, rules
+from vbjax.workflow.families import Tasks, for_prepared_data, is_dcm, rules
 
 
 def require_laplace(given: Any, verb: str) -> None:
@@ -33,15 +32,6 @@ def require_fit(fit: Any, verb: str) -> None:
 def require_answer(fit: Fit) -> None:
     if fit.status is Status.FAILED:
         raise ValueError(f"The fit failed, so it has no posterior. {fit.reason}")
-
-
-def for_prepared_data(model: Any) -> Any:
-    """The model without its `prepare`, which must not recode the same data twice."""
-    if getattr(model, "prepare", None) is None:
-        return model
-    bare = copy.copy(model)
-    vars(bare)["prepare"] = None
-    return bare
 
 
 def task_of(fit: Fit) -> Task:

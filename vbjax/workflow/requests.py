@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, NamedTuple
 
+from vbjax.core.errors import require_count
 from vbjax.core.latent import LatentModel
 from vbjax.core.study import Key, Study
 from vbjax.inference.compilation import on_cpu, usable_devices
@@ -91,8 +91,7 @@ class Request:
     def chunk_size(self, given: int | None) -> int:
         """In subjects. A subject's models stay together, since they show each other where to restart."""
         if given is not None:
-            if not isinstance(given, Integral) or given < 1:
-                raise ValueError(f"chunk_size must be a whole number of at least 1; got {given!r}.")
+            require_count("chunk_size", given)
             return int(given)
         models, each = self.models.values(), max(map(len, self.names.values()), default=1)
         if any(isinstance(model, LatentModel) for model in models):
