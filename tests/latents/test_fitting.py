@@ -249,7 +249,7 @@ def test_the_figures_show_the_fit(fit):
     shared = fit.delays["g1"][intervals["latent"]]
     points = vb.plot.delays(fit, intervals).axes[0].collections[0].get_offsets()
     assert np.allclose(points, np.column_stack([shared, fit.timescales[shared.index]]))
-    assert len(vb.plot.involvement(fit).axes[0].texts) == fit.dimensionality.sum()
+    assert len(vb.plot.fit(fit).axes[0].texts) == fit.dimensionality.sum()
     assert np.allclose(vb.plot.elbo(fit).axes[0].lines[0].get_ydata(), fit.trace - fit.free_energy)
     assert vb.plot.loadings(fit).axes[0].images[0].get_array().shape == (8, fit.latent_count)
     assert np.allclose(vb.plot.trajectories(fit).axes[1].lines[0].get_ydata(), fit.latents()["g0"][1, :, 0])

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vbjax.core.arrays import Floats, elements
-from vbjax.core.fit import Fit, Status
+from vbjax.core.fit import Fit, Result, Status
 from vbjax.dcm.checks import check
 from vbjax.dcm.recording import SOURCE
 from vbjax.dcm.result import DCMFit
@@ -19,10 +19,19 @@ from vbjax.plot.style import BLUE, DIVERGING, GREY, MOST_SERIES, mark_runs, open
 MOST_LABELS = 60
 
 
-def fit(result: Fit) -> Figure:
-    """Predicted and observed series, parameters with 90% intervals, and posterior correlations."""
+def fit(result: Any) -> Figure:
+    """Predicted and observed series, parameters with 90% intervals, and posterior correlations.
+
+    A spectral DCM shows its spectra, and GFA or mDLAG their involvement.
+    """
+    if not isinstance(result, Result):
+        raise TypeError(f"plot.fit needs one fit, such as study[subject, model]; got {type(result).__name__}.")
     if result.status is Status.FAILED:
         raise ValueError(f"A failed fit has nothing to plot. {result.reason}")
+    if not isinstance(result, Fit):
+        from vbjax.plot.latent_fits import involvement
+
+        return involvement(result)  # type: ignore[arg-type]
     if isinstance(result, SpectralFit):
         return spectra(result)
     table, title = result.summary(), f"F = {result.free_energy:.2f}, {result.status}"

@@ -14,6 +14,8 @@ from vbjax.workflow.simulators import Feedback, complete_vector, simulator
 
 def predict(model: Any, parameters: Mapping[str, Any], data: Any) -> dict[str, Floats]:
     """Each source's prediction without noise. `parameters` are as for `simulate`; `evolve` reads the data's sources."""
+    if isinstance(model, LatentModel):
+        raise TypeError("GFA and mDLAG predict each group from the others' data: use fit.predict(data).")
     if is_dcm(model):
         return dcm_simulation.predict(model, parameters, data)
     from vbjax.inference.user import design, simulation
