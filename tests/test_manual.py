@@ -41,7 +41,10 @@ def test_a_page_runs_to_converged_fits(page, tmp_path, monkeypatch):
     names = {}
     exec("\n".join(BLOCK.findall(page.read_text())), names)
     plt.close("all")
-    assert names["fit"].converged if "fit" in names else not names["study"].failures
+    if "recovered" in names:  # planning keeps no fits
+        assert names["recovered"].summary()["correlation"].min() > 0.5
+    else:
+        assert names["fit"].converged if "fit" in names else not names["study"].failures
 
 
 @pytest.mark.parametrize("page", COMMANDS, ids=lambda page: page.name)
