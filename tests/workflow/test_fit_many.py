@@ -8,9 +8,13 @@ from tests.support import REGIONS, line, line_data, network, recording
 from vbjax.inference import batching, compilation, vectorised
 
 
-@pytest.fixture(scope="module")
-def models():
-    return {"full": network(), "null": vb.dcm.DCM(REGIONS, ["V1 -> V5 -> SPC"], {"photic": ["V1"]}, priors="spm")}
+@pytest.fixture(scope="module", params=["white", "autocorrelated"])
+def models(request):
+    """Autocorrelated noise is another likelihood, and so another program."""
+    null = vb.dcm.DCM(REGIONS, ["V1 -> V5 -> SPC"], {"photic": ["V1"]})
+    if request.param == "white":
+        return {"full": network().with_priors({"autocorrelation": 0}), "null": null.with_priors("spm")}
+    return {"full": network(), "null": null}
 
 
 @pytest.fixture(scope="module")
