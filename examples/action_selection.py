@@ -27,11 +27,11 @@ COHORTS = {"young": (28, ["once"]), "older": (15, ["first", "second"]), "patient
 STABLE_SHARE = 0.75  # of each parameter's variance that belongs to the person and not to the visit
 
 
-def models(priors="estimated_noise"):
+def models(priors="estimated_noise", changes=None):
     def build(sets, driven, site):
         drives = {"task": ["PFC"], "chosen": ["PFC"] if driven else []}
         modulations = {"chosen": [(sets[1] + LATERAL)[index] for index in site]}
-        return vb.dcm.DCM(REGIONS, sets[0] + LATERAL, drives, modulations, priors=priors)
+        return vb.dcm.DCM(REGIONS, sets[0] + LATERAL, drives, modulations).with_priors(priors, changes or {})
 
     factors = {"sets": SETS, "driven": [False, True], "site": SITES}
     return vb.dcm.ModelSpace(build, factors, name=lambda sets, driven, site: f"{sets[driven]}{site}")
@@ -143,7 +143,7 @@ def main():
     print("THESE DATA ARE SIMULATED. They follow the design of Rowe et al. (2010), and are not their recordings.")
     tables = {}
     for seed in range(options.seeds):
-        study = vb.fit_many(models(options.priors), recordings(seed))
+        study = vb.fit_many(models(options.priors, {"autocorrelation": 0}), recordings(seed))  # the noise is white
         comparisons = {name: (truth, vb.compare(part)) for name, truth, part in groups(study)}
         tables[seed] = winners(comparisons)
         restarted = sum("restarted_from" in fit.settings for fit in study.entries.values())
