@@ -123,7 +123,7 @@ def growth_step(changes: dict[str, int]) -> None:
     )
 
 
-def bootstrap(sets: int = 120) -> None:
+def bootstrap(sets: int = 40) -> None:
     covered, rejected = [], []
     for seed in range(sets):
         case = cases.simulated([10, 10], 1, [25] * 60, seed, snr=0.2, longest_delay=40.0 * (seed % 2))
