@@ -44,7 +44,7 @@ def separate(models, subjects):
 
 def test_a_batch_gives_the_separate_fits_from_one_program(models, subjects, separate, backend):
     before = compilation._compile.cache_info().misses
-    study = vb.fit_many(models, subjects)
+    study = vb.fit_many(models, subjects, restart=False)  # a restart is a second batch
     assert compilation._compile.cache_info().misses - before <= 1
     for key, fit in separate.items():
         np.testing.assert_allclose(study[key].trace, fit.trace, atol=1e-7, rtol=0)
