@@ -63,6 +63,7 @@ nav:
       - methods.md
       - reference.md
       - command-line.md
+      - saved-files.md
       - limits.md
       - benchmarks.md
       - group-results.md

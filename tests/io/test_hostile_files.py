@@ -53,9 +53,9 @@ def saved(path, records=(), numbers=(0.0,), change=None):
 def checkpoint(folder, record, bounds=None):
     folder.mkdir()
     entry = [bounds or [0, len(record), 0, 0], [0.0, "converged", 1, "mode", ""]]
-    whole = json.dumps({"format": checkpoints.FORMAT, "fits": {"a": entry}, "settled": {}}).encode() + b"\n" + record
+    whole = json.dumps(checkpoints.MARK | {"fits": {"a": entry}, "settled": {}}).encode() + b"\n" + record
     (folder / f"chunk-{hashlib.sha256(whole).hexdigest()[:32]}.vbjax").write_bytes(whole)
-    (folder / checkpoints.LATEST).write_text('["s", "m", "a", null]\n')
+    (folder / checkpoints.LATEST).write_text(json.dumps(checkpoints.MARK | {"entries": 1}) + '\n["s", "m", "a", null]')
 
 
 def understated(file):

@@ -21,7 +21,7 @@ from vbjax.io import checkpoints
 from vbjax.workflow import job
 
 GAIN = 1.0
-BOOKKEEPING = (checkpoints.LOCK, checkpoints.LATEST)
+BOOKKEEPING = (checkpoints.LOCK, checkpoints.LATEST, checkpoints.OF_THIS_RELEASE)
 
 
 def models():

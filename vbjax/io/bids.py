@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from vbjax.dcm.recording import check_timing
-from vbjax.io.cells import read_text
-from vbjax.io.matlab import FilePath, naming
+from vbjax.io.paths import FilePath, naming, read_text
 
 LARGEST_SIDECAR = 10**7
 ENTITY = re.compile(r"([a-zA-Z0-9]+)-([^_.]+)")

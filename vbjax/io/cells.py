@@ -13,6 +13,7 @@ from typing import Any
 
 from vbjax.core.errors import listed, require_known
 from vbjax.io.numerals import is_number
+from vbjax.io.paths import read_text, require_file
 
 Row = tuple[int, list[str]]  # its number in the file, from 1, and its cells
 
@@ -20,27 +21,6 @@ LARGEST_TABLE, MOST_CELLS, MOST_COLUMNS = 100 * 10**6, 20 * 10**6, 20_000
 SEPARATORS = ("\t", ";", ",", "|")  # the first wins a tie, as a comma may be a decimal mark
 SAMPLED_ROWS = 200
 WORKBOOKS, OTHER_SPREADSHEETS = (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods", ".numbers")
-
-
-def require_file(path: Path, largest: float = float("inf")) -> None:
-    if not path.is_file():
-        raise FileNotFoundError(f"{path}: {'not a plain file' if path.exists() else 'no such file'}.")
-    if (size := path.stat().st_size) > largest:
-        raise ValueError(f"it has {size / 1e6:,.1f} MB, over the limit of {largest / 1e6:g} MB.")
-
-
-def read_text(path: Path, largest: int, encoding: str | None = None, remedy: str = "save it as UTF-8") -> str:
-    """With accents composed, so that a name saved on macOS equals the same name typed elsewhere."""
-    require_file(path, largest)
-    try:
-        text = path.read_text(encoding or "utf-8-sig")
-    except UnicodeError as error:
-        raise ValueError(f"it is not {encoding or 'UTF-8'} text ({error}); {remedy}.") from error
-    except LookupError as error:
-        raise ValueError(f"{encoding!r} is not the name of a text encoding.") from error
-    if "\0" in text:
-        raise ValueError(f"it holds NUL characters, as UTF-16 text and binary files do; {remedy}.")
-    return unicodedata.normalize("NFC", text)
 
 
 def text_rows(path: Path, encoding: str | None) -> tuple[list[Row], str]:

@@ -2,7 +2,7 @@
 
 Each chunk of fits is one file, which is written whole or not at all, named after its own SHA-256, and never changed.
 Its first line is an index in JSON. The rest is records as in `vb.save`, with data that several fits share stored once.
-One further file lists which fits made up the study that was last completed.
+A list says which fits made up the study that was last completed. docs/saved-files.md has the format.
 """
 
 import copy
@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,17 +21,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock, Timeout
 
+import vbjax
 from vbjax.core.errors import FitWarning
 from vbjax.core.fit import Result, Status
 from vbjax.core.study import Headline, Key, OnDemand, Study
 from vbjax.io import records
 from vbjax.io.atomic import write_atomically
 
-FORMAT = "vbjax checkpoint 1"
+MARK = {"format": "vbjax checkpoint", "format_version": records.FORMAT_VERSION}
 LOCK, CHUNKS, LATEST = "vbjax.lock", "chunk-*.vbjax", "latest.vbjax"
+OF_THIS_RELEASE = f"version-{vbjax.__version__}.vbjax"
 LARGEST_INDEX, LARGEST_TEXT, LARGEST_LIST, LARGEST_CHUNK = 2**24, 2**22, 2**28, 2**34  # bytes
 FITS_IN_A_FILE = 8192  # which keeps its index within the limit
-DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RuntimeError, ArithmeticError)
 
 
 class Stored(NamedTuple):
@@ -40,14 +41,12 @@ class Stored(NamedTuple):
     headline: Headline
 
     def read(self) -> Any:
-        try:
+        advice = "Delete that file if it is there, and run fit_many again."
+        with records.reading(self.file, f"a fit cannot be read from the checkpoint ({{}}). {advice}"):
             fit = _record(self.file, *self.bounds[:2])
             if not isinstance(fit, Result):
                 raise ValueError("it holds something other than a fit")
             vars(fit)["data"] = _shared_record(self.file, *self.bounds[2:])
-        except (OSError, *DAMAGE) as error:
-            advice = "Delete that file if it is there, and run fit_many again"
-            raise ValueError(f"{self.file}: a fit cannot be read from the checkpoint ({error}). {advice}.") from error
         return fit
 
 
@@ -76,8 +75,9 @@ class Checkpoint:
             message = f"Another run is using the checkpoint {self.folder}; wait for it to end, or use another folder."
             raise BlockingIOError(message) from None
         with lock:
-            for unfinished in [*self.folder.glob(".chunk-*.partial"), *self.folder.glob(f".{LATEST}.*.partial")]:
-                unfinished.unlink()
+            for unfinished in self.folder.glob(".*.partial"):
+                if unfinished.name.startswith((".chunk-", f".{LATEST}.", ".version-")):
+                    unfinished.unlink()
             self._read_indices()
             yield
 
@@ -85,7 +85,9 @@ class Checkpoint:
         for file in sorted(filter(Path.is_file, self.folder.glob(CHUNKS))):
             try:
                 self._index(file, _verified_index(file))
-            except DAMAGE as error:
+            except records.LaterFormatError as error:
+                raise records.LaterFormatError(f"{file}: {error}") from None
+            except records.DAMAGE as error:
                 message = f"{file} cannot be used ({error}), so its fits must be made again. You can delete it."
                 warnings.warn(message, FitWarning, stacklevel=2)
 
@@ -98,27 +100,31 @@ class Checkpoint:
         return Study(OnDemand(headlines, lambda key: self.fits[digests[key]].read()))
 
     def finish(self, digests: Mapping[Key, str], reasons: Mapping[Key, str | None]) -> None:
-        """Note which fits make up the study, for `latest`."""
-        rows = ([*key, digests.get(key), reason] for key, reason in reasons.items())
-        self._write(LATEST, "".join(f"{json.dumps(row, default=_plain)}\n" for row in rows).encode())
+        """List the study's fits. A later release fits afresh and replaces `LATEST`, so each keeps a copy."""
+        head = MARK | {"vbjax_version": vbjax.__version__, "entries": len(reasons)}
+        rows = chain([head], ([*key, digests.get(key), reason] for key, reason in reasons.items()))
+        contents = "".join(f"{json.dumps(row, default=_plain)}\n" for row in rows).encode()
+        for name in OF_THIS_RELEASE, LATEST:
+            self._write(name, contents)
 
-    def latest(self) -> Study:
-        """The study that was last completed. Reading needs no lock, since no chunk ever changes."""
-        file, digests, reasons = self.folder / LATEST, {}, {}
+    def finished(self, name: str = LATEST) -> Study:
+        """The study that a list names. Reading needs no lock, since no chunk ever changes."""
+        file, digests, reasons = self.folder / name, {}, {}
         if not file.is_file():
             raise FileNotFoundError(f"{self.folder} holds no finished study; run fit_many with it as the checkpoint.")
         self._read_indices()
-        try:
+        complaint = "it or a chunk is damaged or absent ({!r}); run fit_many again."
+        with records.reading(file, complaint), file.open("rb") as stream:
             if file.stat().st_size > LARGEST_LIST:
                 raise ValueError(f"it is over the limit of {LARGEST_LIST // 2**20} MiB")
-            with file.open("rb") as lines:
-                for line in iter(partial(lines.readline, LARGEST_TEXT), b""):
-                    *names, digest, reason = json.loads(line)
-                    subject, model = (tuple(name) if isinstance(name, list) else name for name in names)
-                    digests[subject, model], reasons[subject, model] = digest, reason and str(reason)
+            lines = iter(partial(stream.readline, LARGEST_TEXT), b"")
+            count = _head(next(lines, b""))["entries"]
+            for *names, digest, reason in map(json.loads, lines):
+                subject, model = (tuple(own) if isinstance(own, list) else own for own in names)
+                digests[subject, model], reasons[subject, model] = digest, reason and str(reason)
+            if len(reasons) != count:
+                raise ValueError(f"it lists {len(reasons)} of its {count} entries")
             return self.study(digests, reasons)
-        except DAMAGE as error:
-            raise ValueError(f"{file}: it or a chunk is damaged or absent ({error!r}); run fit_many again.") from error
 
     def _write(self, name: str, contents: bytes | memoryview) -> None:
         try:
@@ -149,7 +155,7 @@ class Checkpoint:
             if id(data) not in shared:
                 shared[id(data)] = (0, 0) if data is None else append(data)
             listed[digest] = [*append(bare), *shared[id(data)]], Headline.of(fit)
-        index = json.dumps({"format": FORMAT, "fits": listed, "settled": settled}).encode() + b"\n"
+        index = json.dumps(MARK | {"fits": listed, "settled": settled}).encode() + b"\n"
         if len(index) > LARGEST_INDEX or len(index) + len(body) > LARGEST_CHUNK:
             raise ValueError(f"These {len(fits):,} fits are too large for one file of a checkpoint; lower chunk_size.")
         body[:0] = index
@@ -158,9 +164,7 @@ class Checkpoint:
         self._index(self.folder / name, index)
 
     def _index(self, file: Path, line: bytes) -> None:
-        index, room = json.loads(line), file.stat().st_size - len(line)
-        if index["format"] != FORMAT:
-            raise ValueError("it is from another version of vbjax")
+        index, room = _head(line), file.stat().st_size - len(line)
         fits = {}
         for digest, (bounds, (free_energy, status, iterations, *words)) in index["fits"].items():
             if len(bounds) != 4 or not all(isinstance(at, int) and 0 <= at <= room for at in bounds):
@@ -169,6 +173,15 @@ class Checkpoint:
             fits[digest] = Stored(file, tuple(len(line) + at for at in bounds), headline)
         self.settled |= {group: list(map(str, digests)) for group, digests in index["settled"].items()}
         self.fits |= fits
+
+
+def _head(line: bytes) -> dict[str, Any]:
+    """The first line of a chunk or a list."""
+    head = json.loads(line)
+    if head["format"] != MARK["format"]:
+        raise ValueError("it has no vbjax format mark")
+    records.require_readable(head["format_version"])
+    return head
 
 
 def _plain(name: Any) -> Any:

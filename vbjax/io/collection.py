@@ -8,7 +8,8 @@ from typing import Any
 
 from vbjax.core.study import Key, Study
 from vbjax.dcm.model import DCM
-from vbjax.io.matlab import FilePath, cell_shape, naming, read_variable
+from vbjax.io.matlab import cell_shape, read_variable
+from vbjax.io.paths import FilePath, naming
 from vbjax.io.spm_dcm import StoredDCM, from_structure, read_dcm, read_structure
 
 FOLDERS_ABOVE = 2  # a GCM often lies in a folder beside the subjects' folders

@@ -9,8 +9,8 @@ import pandas as pd
 
 from vbjax.core.errors import listed, require_known
 from vbjax.core.faults import gathered
-from vbjax.io.matlab import FilePath, naming
 from vbjax.io.numerals import MISSING, as_numbers
+from vbjax.io.paths import FilePath, naming
 from vbjax.io.tables import Sheet
 
 ONLY_CONDITION = "event"

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vbjax.core.arrays import Floats
-from vbjax.io.cells import require_file
-from vbjax.io.matlab import FilePath, naming
+from vbjax.io.paths import FilePath, naming, require_file
 
 MOST_VOXELS, MOST_SCANS, MOST_CHOSEN_VALUES = 50 * 10**6, 10_000, 10**8
 VALUES_AT_ONCE = 2 * 10**6

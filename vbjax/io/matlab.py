@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +13,12 @@ from scipy import sparse
 
 from vbjax.core.arrays import Floats, Shape, as_floats
 from vbjax.core.errors import listed
-
-FilePath = str | PathLike[str]
-
-
-@contextmanager
-def naming(path: FilePath) -> Iterator[None]:
-    """Put the file's name on any complaint about its contents."""
-    try:
-        yield
-    except ValueError as error:
-        error.args = (f"{path}: {error}",)
-        raise
-    except (TypeError, LookupError, ArithmeticError, AttributeError) as error:  # one odd file must not end a batch
-        raise ValueError(f"{path}: its contents are not laid out as expected ({error!r}).") from error
+from vbjax.io.paths import FilePath, require_file
 
 
 def read_variables(path: FilePath, names: Sequence[str]) -> dict[str, Any]:
     """Those of `names` that the file holds, in their order."""
-    if not Path(path).is_file():
-        raise FileNotFoundError(f"{path}: {'a folder, not a file' if Path(path).is_dir() else 'no such file'}.")
+    require_file(Path(path))
     with _parsing(path):
         variables = pymatreader.read_mat(Path(path), variable_names=list(names))
     return {name: variables[name] for name in names if name in variables}

@@ -1,11 +1,13 @@
 """Results as JSON records and one vector of numbers. Whatever several fits share is stored once.
 
-The names of the record types and of their fields are the saved format: renaming one needs a migration.
+The names of the record types and of their fields are the saved format, which docs/saved-files.md describes.
 """
 
 import dataclasses
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -15,6 +17,8 @@ import numpy as np
 from vbjax.core.arrays import Floats, frozen
 from vbjax.core.fit import Fit, Result, Status
 from vbjax.core.study import Study
+
+FORMAT_VERSION = 1
 
 # The only types that a file may name, and the module of each, which is imported when it is needed.
 RECORD_TYPES = {
@@ -42,6 +46,29 @@ RECORD_TYPES = {
 }
 ARRAY_TYPES = {"f": np.float64, "i": np.int64, "b": np.bool_}
 MOST_AXES = 32
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RuntimeError, ArithmeticError)
+
+
+class LaterFormatError(ValueError):
+    """A sound file from a later release, which must not be taken for a damaged one."""
+
+
+@contextmanager
+def reading(path: object, complaint: str) -> Iterator[None]:
+    """Damage surfaces as almost any error. `complaint` says what it means, with {} for the error's own words."""
+    try:
+        yield
+    except LaterFormatError as error:
+        raise LaterFormatError(f"{path}: {error}") from None
+    except (OSError, *DAMAGE) as error:
+        raise ValueError(f"{path}: {complaint.format(error)}") from error
+
+
+def require_readable(version: Any) -> None:
+    if version > FORMAT_VERSION:
+        raise LaterFormatError(
+            f"it has format version {version}, and this vbjax reads up to {FORMAT_VERSION}; upgrade vbjax."
+        )
 
 
 def _record_type(name: str) -> Any:
@@ -62,7 +89,7 @@ def encode(result: Result | Study) -> tuple[str, Floats]:
             return visit(value.item())
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        if isinstance(value, tuple):
+        if isinstance(value, tuple | list):
             return list(map(visit, value))
         if isinstance(value, dict):
             return {"dict": [[visit(key), visit(member)] for key, member in value.items()]}
@@ -73,8 +100,8 @@ def encode(result: Result | Study) -> tuple[str, Floats]:
             seen[id(value)] = {"complex": [length, parts.shape]}
             arrays.append(parts.ravel())
             length += parts.size
-        elif isinstance(value, np.ndarray):
-            seen[id(value)] = {"array": [length, value.shape, value.dtype.kind]}
+        elif isinstance(value, np.ndarray) and (kind := value.dtype.kind.replace("u", "i")) in ARRAY_TYPES:
+            seen[id(value)] = {"array": [length, value.shape, kind]}
             arrays.append(value.ravel())
             length += value.size
         elif type(value).__name__ in RECORD_TYPES and type(value) is _record_type(type(value).__name__):
@@ -130,6 +157,8 @@ def decode(text: str, numbers: Floats) -> Any:
 
     for name, fields in json.loads(text):
         record: Any = object.__new__(_record_type(name))
+        if unknown := sorted(fields.keys() - record.__dataclass_fields__.keys()):
+            raise LaterFormatError(f"it has the field {name}.{unknown[0]}, which this vbjax lacks; upgrade vbjax.")
         for field in dataclasses.fields(record):  # a field that is newer than the file
             if field.default_factory is not dataclasses.MISSING:
                 vars(record)[field.name] = field.default_factory()

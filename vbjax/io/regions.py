@@ -15,7 +15,7 @@ from vbjax.core.errors import require_known
 from vbjax.core.faults import gathered
 from vbjax.dcm.tables import confound_matrix
 from vbjax.io import images
-from vbjax.io.matlab import FilePath, naming
+from vbjax.io.paths import FilePath, naming
 from vbjax.io.voxels import LinearModel, VoxelFit, eigenvariate
 
 GRAND_MEAN = 100.0

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +17,14 @@ from vbjax.dcm.result import DCMFit
 from vbjax.io import records
 from vbjax.io.atomic import write_atomically
 from vbjax.io.bounded import largest_vector, read_vector, require_within_limit
-from vbjax.io.checkpoints import DAMAGE, Checkpoint
+from vbjax.io.checkpoints import Checkpoint
+from vbjax.io.paths import FilePath, require_file
 
-FORMAT, FORMAT_VERSION = "vbjax", 1
+FORMAT = "vbjax"
 PREDICTION_TOLERANCE = 1e-6  # of the largest prediction
 
 
-def save(result: Result | Study, path: str | PathLike[str]) -> None:
+def save(result: Result | Study, path: FilePath) -> None:
     """Write a fit or a study, replacing any file of that name only once the new one is whole."""
     if not isinstance(result, Result | Study):
         raise TypeError(f"save needs a fit or a study, and then a path; got {type(result).__name__}.")
@@ -33,13 +33,13 @@ def save(result: Result | Study, path: str | PathLike[str]) -> None:
     dataset = _tables(result if isinstance(result, Study) else Study({("", ""): result}))
     dataset["records"] = "byte", np.frombuffer(text.encode(), np.uint8)
     dataset["numbers"] = "number", numbers
-    dataset.attrs = {"format": FORMAT, "format_version": FORMAT_VERSION, "vbjax_version": vbjax.__version__}
+    dataset.attrs = {"format": FORMAT, "format_version": records.FORMAT_VERSION, "vbjax_version": vbjax.__version__}
     encoding = {"records": {"zlib": True, "fletcher32": True}, "numbers": {"fletcher32": bool(numbers.size)}}
     contents = dataset.to_netcdf(engine="h5netcdf", encoding=encoding)
     if len(text) > largest_vector(len(contents)):  # it packs so well that `load` would take it for an attack
         contents = dataset.to_netcdf(engine="h5netcdf", encoding=encoding | {"records": {"fletcher32": True}})
     require_within_limit(len(contents), path)
-    write_atomically(path, contents)
+    write_atomically(Path(path).expanduser(), contents)
 
 
 def _tables(study: Study) -> xr.Dataset:
@@ -67,14 +67,14 @@ def _tables(study: Study) -> xr.Dataset:
     )
 
 
-def load(path: str | PathLike[str], *, model: Any = None) -> Any:
-    """Read a fit or a study, or the last study of a checkpoint's folder. No code in the file is run.
+def load(path: FilePath, *, model: Any = None) -> Any:
+    """Read a fit or a study, or a checkpoint's folder or one of its lists. No code in the file is run.
 
     Args:
         model: a user's functions are not saved. Give the `vb.Model` (for a study, one or several by name) to put it
             back in `fit.model`; it must reproduce the stored prediction.
     """
-    result = Checkpoint(path).latest() if Path(path).is_dir() else _read(path)
+    result = _read(Path(path).expanduser())
     if isinstance(result, Result):
         return _with_built_in_model(result, {}) if model is None else with_checked_model(result, model)
     models = model if isinstance(model, Mapping) else {} if model is None else dict.fromkeys(result.models, model)
@@ -88,26 +88,23 @@ def load(path: str | PathLike[str], *, model: Any = None) -> Any:
     )
 
 
-def _read(path: str | PathLike[str]) -> Any:
-    if not Path(path).is_file():
-        raise FileNotFoundError(f"{path}: no such file.")
-    require_within_limit(size := Path(path).stat().st_size, path)
-    try:
-        with h5py.File(path) as file:
-            if file.attrs.get("format") != FORMAT:
-                raise ValueError("it has no vbjax format mark")
-            if (version := np.asarray(file.attrs["format_version"]).item()) <= FORMAT_VERSION:
-                text = read_vector(file, "records", np.uint8, size).tobytes().decode()
-                result = records.decode(text, read_vector(file, "numbers", float, size))
-                entries = result.entries.values() if isinstance(result, Study) else [result]
-                if not all(isinstance(entry, Result | str) for entry in entries):
-                    raise ValueError("it holds no fit or study")
-                return result
-    except (OSError, *DAMAGE) as error:
-        raise ValueError(f"{path}: it is truncated, damaged or not a file from vb.save ({error}).") from error
-    raise ValueError(
-        f"{path}: it has format version {version}, and this vbjax reads up to {FORMAT_VERSION}; upgrade it."
-    )
+def _read(path: Path) -> Any:
+    if path.is_dir():
+        return Checkpoint(path).finished()
+    require_file(path)
+    if path.suffix == ".vbjax" and not h5py.is_hdf5(path):
+        return Checkpoint(path.parent).finished(path.name)
+    require_within_limit(size := path.stat().st_size, path)
+    with records.reading(path, "it is truncated, damaged or not a file from vb.save ({})."), h5py.File(path) as file:
+        if file.attrs.get("format") != FORMAT:
+            raise ValueError("it has no vbjax format mark")
+        records.require_readable(np.asarray(file.attrs["format_version"]).item())
+        text = read_vector(file, "records", np.uint8, size).tobytes().decode()
+        result = records.decode(text, read_vector(file, "numbers", float, size))
+        entries = result.entries.values() if isinstance(result, Study) else [result]
+        if not all(isinstance(entry, Result | str) for entry in entries):
+            raise ValueError("it holds no fit or study")
+        return result
 
 
 def _with_built_in_model(fit: Any, built: dict[str, Any]) -> Any:
@@ -119,7 +116,7 @@ def _with_built_in_model(fit: Any, built: dict[str, Any]) -> Any:
     try:
         if (text := json.dumps(fit.recipe, default=lambda array: array.tolist())) not in built:
             built[text] = READY[fit.recipe[0]](**fit.recipe[1])
-    except DAMAGE as error:
+    except records.DAMAGE as error:
         raise ValueError(f"The saved recipe is not that of a ready model ({error}).") from error
     return with_model(fit, built[text])
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from vbjax.gfa.groups import Groups
 from vbjax.io import matlab
+from vbjax.io.paths import FilePath, naming
 from vbjax.mdlag.trials import prepare
 
 USUAL_NAMES = ("seq", "seqTrue", "seqTrain")
 
 
 def read_seq(
-    path: matlab.FilePath, sizes: Mapping[Hashable, int] | Sequence[int] | None = None, *, variable: str | None = None
+    path: FilePath, sizes: Mapping[Hashable, int] | Sequence[int] | None = None, *, variable: str | None = None
 ) -> Groups:
     """Trials for `vb.mdlag.MDLAG`, with the file's `binWidth` if it has one.
 
@@ -29,7 +30,7 @@ def read_seq(
         _optional(path, "yDims", "paramsTrue.yDims", "trueParams.yDims", "estParams.yDims") if sizes is None else sizes
     )
     width = _optional(path, "binWidth")
-    with matlab.naming(path):
+    with naming(path):
         if given is None:
             raise ValueError("it has no yDims; say how many features each group has, as in sizes={'V1': 84, 'V2': 26}.")
         if not isinstance(given, Mapping):
@@ -48,7 +49,7 @@ def read_seq(
         return replace(groups, bin_width=None if width is None else matlab.number(width, "binWidth"))
 
 
-def _optional(path: matlab.FilePath, *places: str) -> Any:
+def _optional(path: FilePath, *places: str) -> Any:
     """The value at the first of these dotted names that the file has."""
     for place in places:
         with suppress(ValueError):  # the file has just been read, so the variable is absent

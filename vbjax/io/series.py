@@ -11,8 +11,8 @@ import pandas as pd
 from vbjax.core.errors import listed
 from vbjax.core.faults import gathered
 from vbjax.core.names import folded
-from vbjax.io.matlab import FilePath, naming
 from vbjax.io.numerals import as_numbers
+from vbjax.io.paths import FilePath, naming
 from vbjax.io.tables import ROW_LABELS, Sheet
 
 MOTION = [f"{kind}_{axis}" for kind in ("trans", "rot") for axis in "xyz"]

@@ -11,7 +11,8 @@ from vbjax.dcm.model import DCM, SPM_MODES
 from vbjax.dcm.recording import LONGEST_ECHO_TIME, Recording
 from vbjax.dcm.result import DCMFit
 from vbjax.io import spm_estimates
-from vbjax.io.matlab import FilePath, lookup, matrix, naming, number, numbers, read_variable, read_variables, texts
+from vbjax.io.matlab import lookup, matrix, number, numbers, read_variable, read_variables, texts
+from vbjax.io.paths import FilePath, naming
 from vbjax.io.spm_parameters import along_last_axis
 from vbjax.io.spm_priors import with_stored_priors
 from vbjax.io.spm_spectra import LOOSE_VARIABLES, from_loose_variables, spectral_options, with_stored_estimator

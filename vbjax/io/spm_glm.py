@@ -9,7 +9,8 @@ import numpy as np
 from vbjax.core.arrays import Floats
 from vbjax.core.errors import require_known, require_unique
 from vbjax.dcm.recording import Recording
-from vbjax.io.matlab import FilePath, lookup, matrix, members, naming, number, numbers, read_variable, texts
+from vbjax.io.matlab import lookup, matrix, members, number, numbers, read_variable, texts
+from vbjax.io.paths import FilePath, naming
 
 LEADING_BINS = 32  # SPM starts its stimulus functions this many bins before the first scan
 

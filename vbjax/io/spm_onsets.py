@@ -15,9 +15,9 @@ import scipy.io
 from vbjax.core.arrays import Floats
 from vbjax.core.errors import require_known, require_unique
 from vbjax.dcm.recording import check_timing
-from vbjax.io.cells import require_file
 from vbjax.io.events import event_table, finished, modulated
-from vbjax.io.matlab import FilePath, matrix, naming, read_variable, read_variables, texts
+from vbjax.io.matlab import matrix, read_variable, read_variables, texts
+from vbjax.io.paths import FilePath, naming, require_file
 
 UNITS = ("seconds", "scans")
 HIGHEST_POWER, LARGEST_FILE = 6, 10**7

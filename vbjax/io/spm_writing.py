@@ -23,7 +23,7 @@ from vbjax.dcm.spectral.features import SPECTRA, frequency_grid
 from vbjax.dcm.spectral.result import SpectralFit
 from vbjax.io import spm_review
 from vbjax.io.atomic import write_atomically
-from vbjax.io.matlab import FilePath
+from vbjax.io.paths import FilePath
 from vbjax.io.spm_parameters import as_covariance, as_structure
 
 FIXED_VARIANCE = math.exp(-16)  # SPM inverts the variance of a log precision, so it cannot be zero

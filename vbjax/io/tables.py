@@ -14,7 +14,7 @@ from vbjax.core.errors import listed, require_known, require_unique
 from vbjax.core.names import find_name, folded
 from vbjax.io import numerals
 from vbjax.io.cells import SAMPLED_ROWS, WORKBOOKS, Row, sheet_rows, text_rows
-from vbjax.io.matlab import FilePath, naming
+from vbjax.io.paths import FilePath, naming
 
 LONGEST_TITLE = 30  # rows
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")

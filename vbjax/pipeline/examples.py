@@ -12,7 +12,7 @@ import pandas as pd
 from vbjax.core.errors import require_known
 from vbjax.io.atomic import write_atomically
 from vbjax.io.images import require_images
-from vbjax.io.matlab import FilePath
+from vbjax.io.paths import FilePath
 from vbjax.pipeline import simulated
 
 STUDY_FILE, DATA, SUBJECTS = "study.toml", "example_data", 12

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 import vbjax as vb
 from vbjax.io.atomic import write_atomically
-from vbjax.io.matlab import FilePath
+from vbjax.io.paths import FilePath
 from vbjax.pipeline import groups, imaging, models
 from vbjax.pipeline.findings import Findings, StudyError, told
 from vbjax.pipeline.locating import label

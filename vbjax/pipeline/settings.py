@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from vbjax.core.errors import require_known
-from vbjax.io.cells import read_text
-from vbjax.io.matlab import naming
+from vbjax.io.paths import naming, read_text
 from vbjax.pipeline.findings import Findings
 
 LARGEST_STUDY_FILE, MOST_REGIONS, MOST_STARTS = 10**6, 64, 1000

@@ -10,7 +10,7 @@ import pandas as pd
 from vbjax.behaviour.trials import prepare
 from vbjax.core.model import Model
 from vbjax.core.study import Study
-from vbjax.io.matlab import FilePath
+from vbjax.io.paths import FilePath
 from vbjax.io.tables import read_table
 from vbjax.workflow.fitting import fit_many
 
