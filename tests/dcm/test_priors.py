@@ -3,7 +3,7 @@ import pytest
 
 import vbjax as vb
 from tests.support import network, recording
-from vbjax.dcm.priors import parameter_prior
+from vbjax.dcm.priors import confined_to_modes, parameter_prior
 
 
 def test_the_named_sets_are_frozen():
@@ -45,6 +45,26 @@ def test_a_fit_uses_and_records_its_changes(tmp_path):
     narrower = network().with_priors({"B": vb.Normal(0, 0.5)})
     reduced = vb.reduce(usual, {"narrower": narrower}).relative["narrower"]
     assert reduced == pytest.approx(vb.fit(narrower, recording()).free_energy - usual.free_energy, abs=0.1)
+
+
+def test_a_files_power_laws_follow_the_set():
+    """Whittle's likelihood needs wide amplitudes, whatever else the file's prior changes."""
+    plain = vb.dcm.DCM(["V1", "V5"], ["V1 -> V5"], spectral=True, priors="spm")
+    edited = plain.with_priors({"connections": {"sd": 0.5}})
+    stored = plain.replace(stored_prior=parameter_prior(edited)).with_priors("estimated_noise")
+    np.testing.assert_allclose(
+        parameter_prior(stored).variances, parameter_prior(edited.with_priors("estimated_noise")).variances
+    )
+    np.testing.assert_allclose(parameter_prior(stored.with_priors("spm")).variances, parameter_prior(edited).variances)
+
+
+def test_confining_to_modes_is_a_projection_of_the_whole_covariance():
+    prior, data = parameter_prior(network()), recording()
+    leading = np.linalg.eigh(np.cov(data.bold.T))[1][:, 1:]
+    projection = np.eye(len(prior.vector))
+    projection[:9, :9] = np.kron(leading @ leading.T, leading @ leading.T)
+    expected = projection @ np.diag(prior.layout.join(prior.sd) ** 2) @ projection
+    np.testing.assert_allclose(confined_to_modes(prior, data, 2).full_covariance, expected, atol=1e-12)
 
 
 def test_a_whole_new_prior_overrules_changes_to_the_parameters():

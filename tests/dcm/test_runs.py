@@ -59,6 +59,11 @@ def test_an_input_that_a_run_lacks_is_zero_there():
     assert joined.inputs["attention"][640:].any()
 
 
+def test_the_order_of_the_inputs_does_not_depend_on_what_the_first_run_lacks():
+    runs = [design(40, inputs={"attention": ["attend"]}), design(40)]
+    assert list(vb.dcm.join(runs).inputs) == list(INPUTS)
+
+
 @pytest.mark.parametrize(
     ("other", "message"),
     [

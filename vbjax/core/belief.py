@@ -81,7 +81,14 @@ class Belief:
 
     @property
     def sd(self) -> dict[str, Floats]:
-        return self.layout.split(np.sqrt(np.diag(self.full_covariance)))
+        return self.layout.split(np.sqrt(self.variances))
+
+    @property
+    def variances(self) -> Floats:
+        """Of every element."""
+        variances = np.zeros(len(self.vector))
+        variances[self.free] = np.diag(self.covariance)
+        return variances
 
     @property
     def labels(self) -> list[str]:
@@ -95,9 +102,15 @@ class Belief:
 
     @property
     def full_covariance(self) -> Floats:
-        full = np.zeros((len(self.vector), len(self.vector)))
-        full[np.ix_(self.free, self.free)] = self.covariance
-        return full
+        return self.covariance_of(np.arange(len(self.vector)))
+
+    def covariance_of(self, elements: Integers) -> Floats:
+        """Of these elements, fixed or free. In a large network most are fixed, and `full_covariance` is huge."""
+        rows = np.full(len(self.vector), -1)
+        rows[self.free] = np.arange(len(self.free))
+        rows, found = rows[elements], np.zeros((len(elements), len(elements)))
+        found[np.ix_(rows >= 0, rows >= 0)] = self.covariance[np.ix_(rows[rows >= 0], rows[rows >= 0])]
+        return found
 
     @cached_property
     def principal_axes(self) -> tuple[Floats, Floats]:
@@ -115,7 +128,7 @@ class Belief:
         """KL(self | prior), within the directions that the prior leaves free."""
         directions, variances = prior.principal_axes
         whiten = directions / np.sqrt(variances)
-        covariance = whiten.T @ self.full_covariance[np.ix_(prior.free, prior.free)] @ whiten
+        covariance = whiten.T @ self.covariance_of(prior.free) @ whiten
         shift = (self.vector - prior.vector)[prior.free] @ whiten
         return float(np.trace(covariance) + shift @ shift - len(shift) - np.linalg.slogdet(covariance)[1]) / 2
 

@@ -126,6 +126,8 @@ class Fit(Result):
 
     def interval(self, source: str, level: float = 0.9, noise: bool = False) -> tuple[Floats, Floats]:
         """A central interval for each prediction; or with `noise`, for a new observation of a Gaussian source."""
+        if self.prediction and not self.prediction_sd:
+            raise TypeError("A DCM's fit has no intervals on its predictions; summary() has those on its parameters.")
         require_known([source], self.prediction_sd, "source", "interval")
         mean, sd, width = self.prediction[source], self.prediction_sd[source], half_width(level)
         if self.families.get(source) not in ("bernoulli", "categorical"):

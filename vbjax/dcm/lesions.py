@@ -14,8 +14,8 @@ from vbjax.core.errors import require_known
 from vbjax.core.fit import Status
 from vbjax.core.links import half_width
 from vbjax.dcm import responses, switches
-from vbjax.dcm.model import CHOICE
 from vbjax.dcm.network import positions
+from vbjax.dcm.options import CHOICE
 from vbjax.dcm.prior_sets import ABSENT_LOG_CONNECTION
 from vbjax.dcm.result import DCMFit
 from vbjax.dcm.variants import Dynamics

@@ -8,30 +8,13 @@ from typing import Any
 import numpy as np
 
 from vbjax.core.belief import Belief
-from vbjax.core.errors import UnsupportedModelError, require_known, require_unique
+from vbjax.core.errors import require_known, require_unique
 from vbjax.core.noise import Precision
 from vbjax.dcm import prior_changes, switches
+from vbjax.dcm.options import OPTIONS, SPM_MODES, SPM_ORDER, as_fields, require_compatible
 from vbjax.dcm.prior_changes import Change
-from vbjax.dcm.prior_sets import DEFAULT_PRIORS, PRIOR_SETS
+from vbjax.dcm.prior_sets import DEFAULT_PRIORS
 from vbjax.dcm.switches import ByName, Names, Switches, as_names
-
-SPM_MODES, SPM_ORDER = 8, 8
-INTEGRATIONS = ("bilinear", "full", "spm")
-CHOICE, RESPONSE_TIME = "choice", "response_time"
-
-# How the user asks for each variant.
-OPTIONS = {
-    "spectral": "spectral=True",
-    "stochastic": "stochastic=True",
-    "two-state": "two_state=True",
-    "nonlinear": "gates (d)",
-    "full Balloon": 'integration="full"',
-    "behavioural": "choices or response_times",
-}
-INCOMPATIBLE = {
-    "spectral": ("stochastic", "two-state", "nonlinear", "full Balloon", "behavioural"),
-    "stochastic": ("nonlinear", "full Balloon", "behavioural"),
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -101,7 +84,7 @@ class DCM:
         b = switches.changed(modulations, inputs, a, regions, "modulates")
         c = switches.members(drives, inputs, regions, "region", "drives").T
         d = switches.changed(gates, regions, a, regions, "gates") if any(gates.values()) else None
-        self._set(regions=regions, inputs=inputs, a=a, b=b, c=c, d=d, **_fields(**options))
+        self._set(regions=regions, inputs=inputs, a=a, b=b, c=c, d=d, **as_fields(**options))
         if not (c.any() or self.stochastic or self.spectral):
             raise ValueError(
                 "No input drives any region, so the model predicts nothing; give drives={input: [region]}, or for "
@@ -131,7 +114,7 @@ class DCM:
             regions=None if regions is None else as_names(regions),
             inputs=() if b is None and c is None and inputs is None else None if inputs is None else as_names(inputs),
             **switches.from_matrices(a, b, c, d),
-            **_fields(**options),
+            **as_fields(**options),
         )
         return model
 
@@ -149,6 +132,9 @@ class DCM:
             priors, changes = None, priors
         added = prior_changes.parse({} if changes is None else changes)
         model = self.replace(priors=self.priors if priors is None else priors, prior_changes=self.prior_changes + added)
+        if model.spectral and model.stored_prior is not None and model.priors != self.priors:
+            # The power laws are a spectral model's noise, so they follow the set and not the file.
+            model._set(stored_prior=prior_changes.with_power_laws(model.stored_prior, model.priors))
         if added and model.regions is not None and model.inputs is not None:
             from vbjax.dcm.priors import parameter_prior
 
@@ -165,12 +151,9 @@ class DCM:
 
     def _set(self, **fields: Any) -> None:
         self.__dict__.update(fields)
-        require_known([str(self.priors)], PRIOR_SETS, "prior set", "priors")
-        require_known([self.integration], INTEGRATIONS, "scheme", "integration")
+        require_compatible(self)
         if self.integration == "spm" and self.d is None:
             self.__dict__["integration"] = "bilinear"
-        if self.modes is not None and self.modes < 1:
-            raise ValueError(f"modes must be at least 1, or None; got {self.modes}.")
         for kind, names, count in ("region", self.regions, len(self.c)), ("input", self.inputs, self.c.shape[1]):
             require_unique(names or (), kind)
             if names is not None and len(names) != count:
@@ -178,19 +161,6 @@ class DCM:
         require_unique(["bold", *{*self.names[0]} - {"bold"}, *self.response_names], "region and response")
         for name, _, informants in self.responses if self.regions and self.inputs else ():
             require_known(informants, [*self.names[0], *self.names[1]], "region or input", f"the response {name!r}")
-        if not self.spectral and (self.order, self.frequencies, self.shrinkage) != (SPM_ORDER, None, True):
-            raise ValueError("order, frequencies and shrinkage apply only with spectral=True.")
-        for name, _, _ in self.prior_changes:
-            if name.startswith("autocorrelation") and (self.stochastic or self.spectral):
-                option = OPTIONS[self.variants[0]]
-                raise UnsupportedModelError(
-                    f"{option} cannot be combined with a prior on {name!r}: it has no AR(1) noise."
-                )
-            if name.startswith("state_noise") and not self.stochastic:
-                raise ValueError(f"A prior on {name!r} needs stochastic=True.")
-        for first in self.variants:
-            if clash := [OPTIONS[other] for other in INCOMPATIBLE.get(first, ()) if other in self.variants]:
-                raise UnsupportedModelError(f"{OPTIONS[first]} cannot be combined with {', or with '.join(clash)}.")
 
     @property
     def variants(self) -> Names:
@@ -243,38 +213,3 @@ class DCM:
                 lines.append(f"  {name} gates {arrows(self.d[..., index])}")
         lines += [f"  {name} is informed by {', '.join(own) or 'nothing'}" for name, _, own in self.responses]
         return "\n".join(lines)
-
-
-def _fields(
-    *,
-    choices: ByName | None = None,
-    response_times: ByName | None = None,
-    two_state: bool = False,
-    stochastic: bool = False,
-    spectral: bool = False,
-    order: int = SPM_ORDER,
-    frequencies: tuple[float, float] | None = None,
-    shrinkage: bool = True,
-    integration: str | None = None,
-    priors: str = DEFAULT_PRIORS,
-    modes: int | None = SPM_MODES,
-    **unknown: Any,
-) -> dict[str, Any]:
-    """From the options that both constructors take."""
-    require_known(unknown, _fields.__kwdefaults__ or {}, "option", "vb.dcm.DCM")
-    by_kind = {
-        CHOICE: switches.by_name(choices, "choices"),
-        RESPONSE_TIME: switches.by_name(response_times, "response_times"),
-    }
-    return {
-        "responses": tuple((name, kind, own) for kind, named in by_kind.items() for name, own in named.items()),
-        "two_state": bool(two_state),
-        "stochastic": bool(stochastic),
-        "spectral": bool(spectral),
-        "order": order,
-        "frequencies": None if frequencies is None else tuple(frequencies),
-        "shrinkage": bool(shrinkage),
-        "integration": integration or ("spm" if priors == "spm" else "bilinear"),
-        "priors": priors,
-        "modes": modes,
-    }

@@ -8,7 +8,8 @@ from vbjax.core.belief import Belief, Layout
 from vbjax.core.links import Link
 from vbjax.core.noise import Precision
 from vbjax.dcm import priors
-from vbjax.dcm.model import DCM, RESPONSE_TIME
+from vbjax.dcm.model import DCM
+from vbjax.dcm.options import RESPONSE_TIME
 from vbjax.dcm.prior_changes import Change, changed_moments, changed_precisions, is_of_noise
 from vbjax.dcm.prior_sets import PRIOR_SETS
 from vbjax.dcm.recording import Recording

@@ -11,6 +11,7 @@ from vbjax.core.arrays import Integers
 from vbjax.core.belief import Belief, Layout
 from vbjax.core.errors import require_known
 from vbjax.core.noise import Precision
+from vbjax.dcm.prior_sets import PRIOR_SETS
 
 Change = tuple[str, float | None, float | None]  # a name, its mean and its variance; None keeps what the set has
 
@@ -69,17 +70,24 @@ def changed_parameters(prior: Belief, changes: Iterable[Change]) -> Belief:
     """Only elements that the model estimates are changed. Correlations are kept, and a later change wins."""
     if not (changes := [change for change in changes if not is_of_noise(change)]):
         return prior
-    covariance = prior.full_covariance
-    vector, before = prior.vector.copy(), np.diag(covariance)
-    variances = before.copy()
+    vector, variances = prior.vector.copy(), prior.variances
     for name, mean, variance in changes:
         elements = np.intersect1d(_elements(prior, name), prior.free)
         if not len(elements) and name in prior.layout.labels:
             raise ValueError(f"{name!r} is switched off or fixed in this model, so it has no prior to change.")
         vector[elements] = vector[elements] if mean is None else mean
         variances[elements] = variances[elements] if variance is None else variance
-    factors = np.sqrt(variances / np.where(before > 0, before, 1))
-    return Belief.from_full(prior.layout, vector, covariance * np.outer(factors, factors))
+    free = np.flatnonzero(variances)
+    factors = np.sqrt(variances[free] / prior.variances[free])
+    return Belief(prior.layout, vector, free, prior.covariance_of(free) * np.outer(factors, factors))
+
+
+def with_power_laws(prior: Belief, priors: str) -> Belief:
+    """A spectral model's prior, with the named set's variances on its power laws."""
+    amplitude, exponent = PRIOR_SETS[priors].power_law_variances
+    variances = {"fluctuations": amplitude, "shared_noise": amplitude, "regional_noise": amplitude}
+    variances |= {"fluctuations[exponent]": exponent, "shared_noise[exponent]": exponent}
+    return changed_parameters(prior, [(name, None, variance) for name, variance in variances.items()])
 
 
 def _elements(prior: Belief, name: str) -> Integers:

@@ -12,7 +12,6 @@ from vbjax.dcm import prior_sets, switches
 from vbjax.dcm.model import DCM
 from vbjax.dcm.prior_changes import changed_parameters
 from vbjax.dcm.prior_sets import PRIOR_SETS
-from vbjax.dcm.prior_sets import SPM_NOISE as SPM_NOISE
 from vbjax.dcm.recording import Recording
 
 POWER_LAW = ("amplitude", "exponent")
@@ -73,9 +72,13 @@ def _default_prior(model: DCM) -> Belief:
 def confined_to_modes(prior: Belief, recording: Recording, modes: int) -> Belief:
     """Project the rows and columns of A's prior on to the data's leading spatial modes (Seghier and Friston 2013)."""
     leading = np.linalg.svd(np.nan_to_num(recording.adjusted_bold), full_matrices=False)[2][:modes]
-    projection, place = np.eye(len(prior.vector)), prior.layout.slices["A"]
-    projection[place, place] = np.kron(leading.T @ leading, leading.T @ leading)
-    return Belief.from_full(prior.layout, prior.vector, projection @ prior.full_covariance @ projection)
+    basis, place = np.kron(leading, leading), prior.layout.slices["A"]
+    free = np.union1d(np.arange(place.start, place.stop), prior.free)
+    covariance, is_connection = prior.covariance_of(free), (free >= place.start) & (free < place.stop)
+    covariance[is_connection] = basis.T @ (basis @ covariance[is_connection])
+    covariance[:, is_connection] = covariance[:, is_connection] @ basis.T @ basis
+    varies = np.diag(covariance) > 0
+    return Belief(prior.layout, prior.vector, free[varies], covariance[np.ix_(varies, varies)])
 
 
 def noise_prior(priors: str, stored: tuple[Precision, ...] | None, recording: Recording) -> dict[str, Precision]:

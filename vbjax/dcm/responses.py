@@ -9,7 +9,8 @@ from scipy.special import expit, log_expit
 from vbjax.core.arrays import Floats, pad, padded_size
 from vbjax.core.errors import listed, some_of
 from vbjax.core.noise import Precision
-from vbjax.dcm.model import CHOICE, DCM
+from vbjax.dcm.model import DCM
+from vbjax.dcm.options import CHOICE
 from vbjax.dcm.predictor import Report
 from vbjax.dcm.recording import Recording
 from vbjax.dcm.stepping import Stepper, Steps

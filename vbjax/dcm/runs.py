@@ -33,9 +33,11 @@ def join(runs: Sequence[Recording], restart: bool = True) -> Recording:
     if len(runs) == 1:
         return runs[0]
     bins = [run.bins for run in runs]
+    # A model without names takes the inputs by position, which must not depend on what the first run lacks.
+    fullest_first = sorted(runs, key=lambda run: -len(run.inputs))
     inputs = {
         name: np.concatenate([run.uncentred(name) for run in runs])
-        for name in dict.fromkeys(name for run in runs for name in run.inputs)
+        for name in dict.fromkeys(name for run in fullest_first for name in run.inputs)
     }
     means = {name: float(values.mean()) for name, values in inputs.items() if runs[0].centred_inputs}
     bold = np.concatenate([run.bold / run.scale for run in runs])

@@ -14,9 +14,10 @@ from vbjax.core.draws import ByName, given_sd, with_gaps_of
 from vbjax.core.errors import require_known
 from vbjax.dcm import equations, priors, responses
 from vbjax.dcm.fluctuations import Stochastic, drawn_path
-from vbjax.dcm.model import CHOICE, DCM
+from vbjax.dcm.model import DCM
 from vbjax.dcm.network import VECTOR_WIDTH
 from vbjax.dcm.noise import NoiseModel
+from vbjax.dcm.options import CHOICE
 from vbjax.dcm.predictor import Report
 from vbjax.dcm.recording import SOURCE, Recording
 from vbjax.dcm.spectral import simulation as spectral

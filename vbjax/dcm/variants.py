@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from vbjax.core.belief import Layout
 from vbjax.dcm import runs
-from vbjax.dcm.model import CHOICE, DCM
+from vbjax.dcm.model import DCM
 from vbjax.dcm.network import Network
+from vbjax.dcm.options import CHOICE
 from vbjax.dcm.predictor import Bilinear, Design
 from vbjax.dcm.recording import Recording
 from vbjax.dcm.stepping import Scheme, Stepper, Steps

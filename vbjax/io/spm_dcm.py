@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from vbjax.core.errors import UnsupportedModelError
-from vbjax.dcm.model import DCM, SPM_MODES
+from vbjax.dcm.model import DCM
+from vbjax.dcm.options import SPM_MODES
 from vbjax.dcm.recording import LONGEST_ECHO_TIME, Recording
 from vbjax.dcm.result import DCMFit
 from vbjax.io import spm_estimates

@@ -6,7 +6,8 @@ import numpy as np
 
 from vbjax.core.arrays import frozen
 from vbjax.core.data import Data
-from vbjax.dcm.model import DCM, SPM_ORDER
+from vbjax.dcm.model import DCM
+from vbjax.dcm.options import SPM_ORDER
 from vbjax.dcm.recording import Recording
 from vbjax.dcm.spectral.autoregression import autoregressive_spectra
 from vbjax.dcm.spectral.features import SPECTRA, Complexes, Spectra

@@ -10,7 +10,7 @@ from jax import Array
 from vbjax.core.arrays import Floats
 from vbjax.core.noise import Precision
 from vbjax.dcm import responses
-from vbjax.dcm.model import CHOICE
+from vbjax.dcm.options import CHOICE
 from vbjax.dcm.recording import SOURCE
 from vbjax.inference import density
 from vbjax.inference.problem import Problem

@@ -13,8 +13,8 @@ from vbjax.core.errors import listed
 from vbjax.core.runs import per_run_prior
 from vbjax.dcm import priors
 from vbjax.dcm import simulation as dcm_simulation
-from vbjax.dcm.model import CHOICE
 from vbjax.dcm.noise import NoiseModel
+from vbjax.dcm.options import CHOICE
 from vbjax.dcm.variants import as_recording, named
 from vbjax.workflow.draws import gaussian_draws, precision_draws
 from vbjax.workflow.families import is_dcm
