@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
+import scipy.sparse
 
 import vbjax as vb
 
@@ -90,6 +91,33 @@ def test_spm_onsets_with_modulators(tmp_path):
     events = saved((cell("x", "y"), cell(x, y), cell(1, 1)), tmod=cell(0, 1))
     assert events.modulation["a x y"] == pytest.approx([1 / 3, -2 / 3, 1 / 3])
     assert events.modulation["b x time"] == pytest.approx([-8 / 60, 0, 8 / 60])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"onsets": cell(scipy.sparse.csc_array(([1.0], ([0], [0])), (2 * 10**9, 1)))}, "a sparse matrix"),
+        ({"names": cell(1.0)}, "names holds no text"),
+        ({"pmod": {"name": cell(1.0), "param": cell([1.0, 2.0])}}, "pmod.name for 'a' holds no text"),
+    ],
+)
+def test_what_an_onset_file_cannot_hold_is_named(tmp_path, change, cause):
+    scipy.io.savemat(
+        tmp_path / "a.mat", {"names": cell("a"), "onsets": cell([1.0, 5.0]), "durations": cell(0)} | change
+    )
+    with pytest.raises(ValueError, match=cause):
+        vb.io.read_onsets(tmp_path / "a.mat", units="seconds")
+
+
+def test_conditions_that_are_spelt_alike_are_named(tmp_path):
+    (path := tmp_path / "events.csv").write_text("onset,duration,trial_type\n0,1,go\n2,1,stop\n4,1,Go\n")
+    with pytest.warns(UserWarning, match="'go', 'Go' are spelt alike"):
+        assert vb.io.read_events(path).trial_type.tolist() == ["go", "stop", "Go"]
+
+
+def test_a_sparse_scan_is_sampled_before_its_silence(tmp_path):
+    (path := tmp_path / "bold.json").write_text('{"RepetitionTime": 8, "DelayTime": 6, "SliceTimingCorrected": false}')
+    assert vb.io.read_sidecar(path).sampled_at == 1
 
 
 def test_sidecars_are_inherited(tmp_path):

@@ -80,3 +80,13 @@ def test_a_file_of_trials_for_each_subject_and_run(example):
     study = checked()
     assert len(study.data) == 11
     assert study.data["sub-01"].run_lengths == (20, 30)
+
+
+def test_the_rows_of_an_excluded_subject_have_no_say(example):
+    data = example("behaviour", ("# exclude", "exclude"))
+    expected = {subject: own.fingerprint for subject, own in checked().data.items()}
+    table = pd.read_csv(data / "trials.tsv", sep="\t", dtype=str)
+    table.loc[table.subject == "sub-03", ["trial", "choice", "reward"]] = "1", "escape", "void"
+    table.to_csv(data / "trials.tsv", sep="\t", index=False)
+    assert {subject: own.fingerprint for subject, own in checked().data.items()} == expected
+    assert len(expected) == 11

@@ -54,11 +54,15 @@ def test_the_resting_series_of_the_reference(reference, tmp_path):
     assert fit.data.confounds.shape == (250, 1 + 3 + 7)
 
 
-def test_fits_can_be_checked_by_sampling(example, command):
+def test_fits_can_be_checked_by_sampling_once(example, command, monkeypatch):
     example("behaviour", ("check = false", "check = true"), *TWO_PEOPLE, ONE_MODEL)
     assert command("run").exit_code == 0
     fits = table("fits")
     assert fits.sampled_log_evidence.tolist() == pytest.approx(fits.free_energy.tolist(), abs=0.5)
+    assert fits.sampled_log_evidence.nunique() == 2
+    monkeypatch.setattr("vbjax.check", None)
+    assert command("run", "--overwrite").exit_code == 0
+    assert table("fits").equals(fits)
 
 
 def test_a_second_run_replaces_nothing_unasked_and_refits_only_what_changed(example, command):

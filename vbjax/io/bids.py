@@ -21,6 +21,7 @@ FIELDS = {
     "MagneticFieldStrength": "field_strength",
     "SliceTiming": "slice_times",
     "StartTime": "start_time",
+    "DelayTime": "delay_time",
 }
 
 
@@ -31,6 +32,7 @@ class Sidecar:
     Attributes:
         slice_times: one for each slice, from the start of the scan.
         start_time: the time in each scan to which fMRIPrep shifted all slices.
+        delay_time: the silence at the end of each scan of a sparse sequence.
     """
 
     tr: float | None = None
@@ -38,13 +40,16 @@ class Sidecar:
     field_strength: float | None = None
     slice_times: tuple[float, ...] | None = None
     start_time: float | None = None
+    delay_time: float | None = None
 
     @property
     def sampled_at(self) -> float | None:
-        """For `slice_times` of `vb.dcm.prepare`: `StartTime`, or else the middle of the slices' times."""
-        if self.start_time is None and self.slice_times:
+        """For `slice_times` of `vb.dcm.prepare`: `StartTime`, or else the middle of the acquisition."""
+        if self.start_time is not None:
+            return self.start_time
+        if self.slice_times:
             return (min(self.slice_times) + max(self.slice_times)) / 2
-        return self.start_time
+        return (self.tr - self.delay_time) / 2 if self.tr and self.delay_time else None
 
 
 def read_sidecar(*paths: FilePath) -> Sidecar:
@@ -61,8 +66,10 @@ def read_sidecar(*paths: FilePath) -> Sidecar:
     sidecar = Sidecar(**fields)
     with naming(", ".join(map(str, files))):
         check_timing(1.0 if sidecar.tr is None else sidecar.tr, sidecar.echo_time)
-        for name, times in ("SliceTiming", sidecar.slice_times or ()), ("StartTime", [sidecar.start_time or 0]):
-            if odd := [time for time in times if not 0 <= time <= (sidecar.tr or np.inf)]:
+        for name in "SliceTiming", "StartTime", "DelayTime":
+            if odd := [
+                time for time in np.ravel(fields.get(FIELDS[name], 0)) if not 0 <= time <= (sidecar.tr or np.inf)
+            ]:
                 raise ValueError(f"{name} must be seconds from 0 to RepetitionTime, but has {odd[0]:g}.")
     return sidecar
 

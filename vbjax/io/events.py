@@ -9,6 +9,7 @@ import pandas as pd
 
 from vbjax.core.errors import listed, require_known
 from vbjax.core.faults import gathered
+from vbjax.core.names import folded
 from vbjax.io.numerals import MISSING, as_numbers
 from vbjax.io.paths import FilePath, naming
 from vbjax.io.tables import Sheet
@@ -46,6 +47,7 @@ def read_events(
         kinds = _conditions(sheet, condition).dropna()
         if kinds.empty:
             raise ValueError(f"column {condition!r} is empty, so there are no events.")
+        _warn_of_spellings(kinds, path)
         by_condition = _by_condition(modulators, list(kinds.unique()))
         scaling = list(dict.fromkeys(name for own in by_condition.values() for name in own))
         lasting = duration if isinstance(duration, str) else "duration"
@@ -115,6 +117,13 @@ def _conditions(sheet: Sheet, condition: str | None) -> pd.Series:
         )
     # 1.0 is condition 1, and a space pasted from a web page is a space.
     return sheet.text(condition).replace({r"^(-?\d+)[.,]0+$": r"\1", r"[\s\xa0]+": " "}, regex=True)
+
+
+def _warn_of_spellings(kinds: pd.Series, path: FilePath) -> None:
+    """An input made of "go" would pass over the events of "Go"."""
+    names = pd.Series(kinds.unique(), dtype=object)
+    if len(alike := names[names.map(folded).str.rstrip(".").duplicated(keep=False)]):
+        warnings.warn(f"{path}: the conditions {listed(alike[:8])} are spelt alike, but are kept apart.", stacklevel=3)
 
 
 def _by_condition(modulators: Modulators, conditions: list[str]) -> dict[str, list[str]]:

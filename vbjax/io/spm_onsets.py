@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import scipy.io
+from scipy import sparse
 
 from vbjax.core.arrays import Floats
 from vbjax.core.errors import require_known, require_unique
@@ -46,7 +47,7 @@ def read_onsets(
     check_timing(seconds, None)
     stored = _variables(Path(path), conditions or ["names", "onsets"])
     with naming(path):
-        names = list(conditions) if conditions else texts(stored["names"])
+        names = list(conditions) if conditions else _labels(stored["names"], "names")
         require_unique(names, "condition")
         if duration is None and "durations" not in stored:
             raise ValueError("it holds no durations; give duration=.")
@@ -85,6 +86,8 @@ def _variables(path: Path, needed: Sequence[str]) -> dict[str, Any]:
             raise ValueError(f"it unpacks to over the limit of {LARGEST_FILE / 1e6:g} MB.")
     stored = dict(read_variable(path, [name]) for name in needed)
     stored |= read_variables(path, ["durations", "tmod", "orth", "pmod"])
+    if _holds_sparse(stored):  # which may be of any size once it is filled in
+        raise ValueError(f"{path}: it holds a sparse matrix; save full(...) of it.")
     if "pmod" in stored:
         # The usual reader gives two conditions with one modulator each just as it gives one condition with two.
         try:
@@ -111,6 +114,19 @@ def _unpacked_size(path: Path) -> int:
             total += len(zlib.decompressobj().decompress(body, LARGEST_FILE + 1) if kind == MAT_PACKED else body)
         return total
     return 0
+
+
+def _labels(value: Any, what: str) -> list[str]:
+    """MATLAB's strings are objects in a layout that it does not publish, and must not pass for no names."""
+    labels = texts(value)
+    if not labels and (len(value) if isinstance(value, list) else np.size(value)):
+        raise ValueError(f"{what} holds no text that can be read; write it in single quotes, or save cellstr of it.")
+    return labels
+
+
+def _holds_sparse(value: Any) -> bool:
+    members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return sparse.issparse(value) or any(map(_holds_sparse, members))
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -143,7 +159,7 @@ def _modulators(stored: dict[str, Any], place: int, onsets: Floats, condition: s
     found = [("time", onsets / 60, _setting(stored, "tmod", place, 0))]
     structure = stored.get("pmod", [])
     own = structure[place] if place < len(structure) else {}
-    if labels := texts(own.get("name")):
+    if labels := _labels(own.get("name", []), f"pmod.name for {condition!r}"):
         cells = _cells(own.get("param"), labels, f"pmod.param for {condition!r}")
         found += [
             (label, _vector(cells[index], f"The values of {label!r}"), _setting(own, "poly", index, 1))

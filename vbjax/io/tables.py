@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import median_high
@@ -33,10 +33,7 @@ def read_table(path: FilePath, *, text: Sequence[str] = (), **options: Any) -> p
             file that has none.
     """
     with naming(path):
-        sheet = Sheet.read(path, **options)
-        kept = [sheet.find(name) for name in text]
-        columns = {name: sheet.text(name) if name in kept else sheet.values(name) for name in sheet.cells}
-        return pd.DataFrame(columns)
+        return Sheet.read(path, **options).table(text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +88,14 @@ class Sheet:
         else:
             empty = [number for number, width in blank.items() if number in inside and width > 1]
         return cls(table, separator, decimal, empty)
+
+    def table(self, text: Sequence[str] = ()) -> pd.DataFrame:
+        kept = list(map(self.find, text))
+        return pd.DataFrame({name: self.text(name) if name in kept else self.values(name) for name in self.cells})
+
+    def only(self, rows: Any) -> "Sheet":
+        """What the other rows hold then has no say in which columns are numbers."""
+        return replace(self, cells=self.cells.loc[rows])
 
     def find(self, name: str) -> str:
         return find_name(name, self.cells)

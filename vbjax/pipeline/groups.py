@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -125,7 +125,7 @@ def _covariates(sheet: Sheet, names: list[str], keys: list[Hashable], findings: 
     taken = set(used.values())
     if (spare := [key[0] for key, row in rows.items() if row not in taken]) and keys:
         findings.note(path, f"{len(spare)} of its rows have no data in this study: {some(spare)}.")
-    own, columns = replace(sheet, cells=sheet.cells.loc[sorted(taken)]), {}
+    own, columns = sheet.only(sorted(taken)), {}
     for name in names:
         with findings.at(path):
             if (values := own.values(name)).empty:

@@ -1,7 +1,5 @@
 """One subject's files as data for a DCM. This runs wherever the subject is fitted."""
 
-import hashlib
-import json
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import asdict, dataclass, field, replace
@@ -10,11 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-import vbjax
 from vbjax.core.errors import listed
 from vbjax.core.names import folded
 from vbjax.dcm.tables import prepare
-from vbjax.io.atomic import write_atomically
 from vbjax.io.bids import Sidecar, inherited, read_sidecar
 from vbjax.io.events import read_events
 from vbjax.io.images import MOST_SCANS, open_image, stored_tr
@@ -22,6 +18,7 @@ from vbjax.io.regions import Region, read_regions
 from vbjax.io.series import read_confounds, read_series
 from vbjax.io.spm_onsets import read_onsets
 from vbjax.pipeline.findings import Findings, told
+from vbjax.pipeline.keeping import kept
 from vbjax.pipeline.locating import Run, label
 from vbjax.pipeline.settings import Events, Scans
 
@@ -149,9 +146,8 @@ def _prepared(series: pd.DataFrame, timing: Sidecar, recipe: Recipe, common: dic
         inputs = {name: own for name, members in recipe.inputs.items() if (own := [m for m in members if m in present])}
         if not inputs:
             common, inputs = common | {"events": None}, None
-    options = common | asdict(timing)
-    options["slice_times"] = timing.sampled_at
-    del options["start_time"]
+    options: dict[str, Any] = common | {"slice_times": timing.sampled_at}
+    options |= {"echo_time": timing.echo_time, "field_strength": timing.field_strength}
     return prepare(series, inputs=inputs, centre=recipe.events.centre_inputs, **options)
 
 
@@ -195,25 +191,18 @@ def _events(path: Path, recipe: Recipe, tr: float | None) -> pd.DataFrame:
 
 
 def _extracted(run: Run, recipe: Recipe, options: dict[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Images are slow to read, so their series are kept under a digest of all that made them."""
+    """Images are slow to read, so their series are kept."""
     regions = {name: _with_files(region, run) for name, region in recipe.regions.items()}
     options = options | {"brain_mask": run.files.get("brain_mask")} | recipe.scans.given("whiten", "scale")
-    described = [vbjax.__version__, run.files["images"], options, {name: asdict(own) for name, own in regions.items()}]
-    file = recipe.cache / f"{hashlib.sha256(json.dumps(described, default=_described).encode()).hexdigest()[:32]}.json"
-    if not file.is_file():
+
+    def extract() -> list[Any]:
         series = read_regions(run.files["images"], regions, **options)
-        recipe.cache.mkdir(parents=True, exist_ok=True)
-        write_atomically(file, json.dumps([series.to_dict("list"), series.attrs["regions"]]).encode())
-    columns, details = json.loads(file.read_bytes())
+        return [series.to_dict("list"), series.attrs["regions"]]
+
+    causes = [run.files["images"], options, {name: asdict(own) for name, own in regions.items()}]
+    columns, details = kept(recipe.cache, causes, extract)
     return pd.DataFrame(columns), details
 
 
 def _with_files(region: Any, run: Run) -> Region:
     return replace(region, **{key: run.files[own] for key in REGION_IMAGES if (own := getattr(region, key))})
-
-
-def _described(value: Any) -> Any:
-    if isinstance(value, pd.DataFrame):
-        return value.to_dict("list")
-    status = value.stat()
-    return [str(value.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]

@@ -13,14 +13,14 @@ from filelock import FileLock, Timeout
 import vbjax as vb
 from vbjax.io.atomic import write_atomically
 from vbjax.io.paths import FilePath
-from vbjax.pipeline import groups, imaging, models
+from vbjax.pipeline import groups, imaging, models, sampled
 from vbjax.pipeline.findings import Findings, StudyError, told
 from vbjax.pipeline.locating import label
 from vbjax.pipeline.settings import Settings, read_settings
 from vbjax.reporting.tables import write_table
 
 REPORT, TABLES, REGIONS, COPY = "report.html", "report_tables", "regions.tsv", "study_as_run.toml"
-CHECKPOINT, CACHE, LOCK = "checkpoint", "extracted", ".run.lock"
+CHECKPOINT, CACHE, CHECKS, LOCK = "checkpoint", "extracted", "checked", ".run.lock"
 ROOM_FOR_PLACES = 300  # characters; a fault of a thousand subjects must not bury the others
 HALF_WRITTEN = ".writing"  # there while the results are written, so that a run that was killed then can go on unasked
 
@@ -144,13 +144,7 @@ def _fitted(given: Checked, client: Any) -> Outcome:
         warnings.simplefilter("ignore", vb.FitWarning)  # the report names each failure
         study = vb.fit_many(given.models, given.data, checkpoint=folder / CHECKPOINT, client=client, **options)
     comparison = effects = None
-    checks = {}
-    for key in study.entries if settings.fit.check else ():
-        if key not in study.failures:
-            with findings.at(place := f"{label(key[0])} in {key[1]}"):
-                checks[key] = vb.check(study[key], seed=settings.fit.seed)
-                for sentence in checks[key].findings.values():
-                    findings.note(place, sentence)
+    checks = sampled.checks(study, settings.fit.seed, folder / CHECKS, findings) if settings.fit.check else None
     if len(given.models) > 1:
         with findings.at("The comparison"):
             comparison = vb.compare(study, drop_failed=True, seed=settings.fit.seed, **settings.compare.given())
@@ -158,7 +152,7 @@ def _fitted(given: Checked, client: Any) -> Outcome:
         with findings.at("The group effects"):
             effects = given.second_level.estimate(study, findings)
     notes, unfinished = told(findings.notes), told(findings.faults)
-    parts: dict[str, Any] = {"comparison": comparison, "checks": checks or None, "notes": unfinished + notes}
+    parts: dict[str, Any] = {"comparison": comparison, "checks": checks, "notes": unfinished + notes}
     if given.second_level is not None and effects is not None:
         parts["effects"] = {f"Model {given.second_level.model}": effects}
     (folder / HALF_WRITTEN).touch()
