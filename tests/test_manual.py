@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
@@ -17,29 +18,59 @@ from nbclient import NotebookClient
 from scipy.io import savemat
 
 import vbjax as vb
-from tests.support import ACTION
+from tests.support import ACTION, cell, write
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
-MANUAL = {page: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-PAGES = [page for page, text in MANUAL.items() if BLOCK.search(text)]
-COMMANDS = {
-    page: found
-    for page, text in MANUAL.items()
-    if (
-        found := re.findall(
-            r"^vbjax [a-z]+ .*|^vbjax demo$", "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)), re.MULTILINE
-        )
-    )
-}
+FENCED = re.compile(r"^[ >]*(```+|~~~+)(.*?)\n(.*?)^[ >]*\1$", re.DOTALL | re.MULTILINE)
+MANUAL = {page: FENCED.findall(page.read_text()) for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+RUN_ELSEWHERE = {("clusters.md", "py")}  # by tests/workflow/test_fit_cluster.py
+
+
+def blocks(page, language):
+    return [code for _, own, code in MANUAL[page] if own == language]
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [command for line in lines for part in line.split("&&") if (command := part.partition(" #")[0].strip())]
+
+
+def beginning(start):
+    found = {page: [command for command in commands(page) if command.startswith(start)] for page in MANUAL}
+    return {page: own for page, own in found.items() if own}
+
+
+PAGES = [page for page in MANUAL if blocks(page, "python")]
+COMMANDS = beginning(("vbjax ", ".venv/bin/vbjax "))
+SUITE, LOCKING = beginning("python -m benchmarks.suite"), beginning("uv pip compile")
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_every_block_is_run_here_or_by_the_ci_script(page):
+    assert 2 * len(MANUAL[page]) == len(re.findall("```+|~~~+", page.read_text()))
+    assert {(page.name, own) for _, own, _ in MANUAL[page] if own not in ("python", "sh")} <= RUN_ELSEWHERE
+    in_ci = (ROOT / ".ci/run").read_text().replace(" --quiet ", " ").splitlines()
+    tested = [command for kind in (COMMANDS, SUITE, LOCKING) for command in kind.get(page, ())]
+    assert set(commands(page)) <= {*in_ci, *tested}
+
+
+def write_glm(folder):
+    """The smallest SPM.mat and VOI files that have the conditions and regions of docs/spm.md."""
+    conditions, block = np.zeros((1, 2), [(field, object) for field in ("name", "dt", "u")]), np.arange(672) // 64 % 4
+    for place, name in enumerate(["Pictures", "Words"]):
+        conditions[0, place] = cell([name]), 0.125, 1.0 * (block[:, None] == 2 * place + 1)
+    write(folder / "SPM.mat", SPM={"Sess": {"U": conditions}, "xY": {"RT": 2.0}})
+    for region, series in zip(["lvF", "ldF"], np.random.default_rng(0).normal(size=(2, 40, 1)), strict=True):
+        write(folder / f"VOI_{region}_1.mat", xY={"name": region, "u": series})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_runs_to_converged_fits(page, tmp_path, monkeypatch):
     shutil.copy(ACTION, tmp_path / "DCM_full.mat")
+    write_glm(tmp_path / "GLM" / "sub-01")
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec("\n".join(BLOCK.findall(page.read_text())), names)
+    exec("\n".join(blocks(page, "python")), names)
     plt.close("all")
     if "recovered" in names:  # planning keeps no fits
         assert names["recovered"].summary()["correlation"].min() > 0.5
@@ -52,8 +83,36 @@ def test_a_page_s_commands_succeed(page, tmp_path):
     (tmp_path / "GLM" / "sub-01").mkdir(parents=True)
     shutil.copy(ACTION, tmp_path / "GLM" / "sub-01" / "DCM_full.mat")
     savemat(tmp_path / "GCM_full.mat", {"GCM": np.array([["GLM/sub-01/DCM_full.mat"]], object)})
-    script = "\n".join([f'vbjax() {{ "{sys.executable}" -m vbjax "$@"; }}', *COMMANDS[page]])
+    lines = [command.removeprefix(".venv/bin/") for command in COMMANDS[page]]
+    script = "\n".join([f'vbjax() {{ "{sys.executable}" -m vbjax "$@"; }}', *lines])
     subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
+
+
+@pytest.mark.parametrize("command", [command for own in SUITE.values() for command in own])
+def test_the_suite_takes_the_manual_s_options(command, tmp_path, monkeypatch):
+    """The whole suite takes hours, and tests/test_suite.py runs its quick cases."""
+    from benchmarks.suite.__main__ import parse
+
+    for folder in re.findall(r"~/(\S+)", command):
+        (tmp_path / folder).mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", shlex.split(command.replace("~/", ""))[2:])
+    assert parse().cases
+
+
+@pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
+@pytest.mark.parametrize("command", [command for own in LOCKING.values() for command in own])
+def test_locking_gives_the_locked_versions(command, tmp_path):
+    for name in "pyproject.toml", "requirements.lock":
+        shutil.copy(ROOT / name, tmp_path)
+    run = subprocess.run(shlex.split(command), cwd=tmp_path, capture_output=True, text=True)
+    if "Failed to fetch" in run.stderr:
+        pytest.skip("needs a package index")
+    assert run.returncode == 0, run.stderr
+    new, old = (
+        set(re.findall(r"^\S+==\S+", (own / "requirements.lock").read_text(), re.M)) for own in (tmp_path, ROOT)
+    )
+    assert new == old
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("docs/notebooks/*.ipynb")), ids=lambda path: path.stem)

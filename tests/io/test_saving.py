@@ -87,6 +87,9 @@ def test_a_model_given_to_load_is_checked(tmp_path, model, fit):
     edited = dataclasses.replace(model, observe=lambda x, p, u: {"y": p["slope"] * u["x"] - p["base"]})
     with pytest.raises(ValueError, match="prediction of 'y' differs"):
         vb.load(tmp_path / "fit.nc", model=edited)
+    vb.save(vb.Study({("a", "line"): fit}), tmp_path / "study.nc")
+    with pytest.raises(ValueError, match=r"model 'line': .* differs.* model=\{name"):
+        vb.load(tmp_path / "study.nc", model=edited)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, fit, action_fit, monkeypatch):

@@ -45,7 +45,8 @@ def _parsing(path: FilePath) -> Iterator[None]:
         raise
     except Exception as error:  # damage surfaces as whatever the parser was doing at the time
         raise ValueError(
-            f"{path}: it is truncated, damaged or not a MAT file ({type(error).__name__}: {error})."
+            f"{path}: it is truncated, damaged or not a MAT file ({type(error).__name__}: {error}). Octave writes one "
+            "with save -v7."
         ) from error
 
 

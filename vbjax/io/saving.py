@@ -12,7 +12,7 @@ import xarray as xr
 
 import vbjax
 from vbjax.core.fit import Fit, Result, Status, with_model
-from vbjax.core.study import Study
+from vbjax.core.study import Key, Study
 from vbjax.dcm.result import DCMFit
 from vbjax.io import records
 from vbjax.io.atomic import write_atomically
@@ -81,11 +81,17 @@ def load(path: FilePath, *, model: Any = None) -> Any:
     if unknown := [name for name in models if name not in result.models]:
         raise ValueError(f"{path}: it has no model {unknown[0]!r}; its models are {result.models}.")
     built: dict[str, Any] = {}
-    return result.with_each(
-        lambda key, fit: (
-            with_checked_model(fit, models[key[1]]) if key[1] in models else _with_built_in_model(fit, built)
-        )
-    )
+
+    def restored(key: Key, fit: Any) -> Any:
+        if key[1] not in models:
+            return _with_built_in_model(fit, built)
+        try:
+            return with_checked_model(fit, models[key[1]])
+        except ValueError as error:
+            hint = " For a study of several models, give model={name: model}." * (models is not model)
+            raise ValueError(f"{path}, model {key[1]!r}: {error}{hint}") from error
+
+    return result.with_each(restored)
 
 
 def _read(path: Path) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from vbjax.core.errors import listed, require_known
-from vbjax.core.names import SUBJECT_COLUMNS, find_name, folded
+from vbjax.core.names import SUBJECT_COLUMNS, folded
 from vbjax.core.study import Study, subject_and_visit
 from vbjax.group.comparison import membership_of
 from vbjax.group.design import design_for
@@ -104,7 +104,8 @@ def second_level(
 
 
 def _covariates(sheet: Sheet, names: list[str], keys: list[Hashable], findings: Findings, path: Any) -> pd.DataFrame:
-    subject = next(filter(sheet.has, SUBJECT_COLUMNS), None) or find_name(SUBJECT_COLUMNS[0], sheet.cells)
+    if not (subject := next(filter(sheet.has, SUBJECT_COLUMNS), None)):
+        raise ValueError(f"it has no column of subjects; rename that column to one of {listed(SUBJECT_COLUMNS)}.")
     visit = next(filter(sheet.has, VISIT_COLUMNS), None) if any(isinstance(key, tuple) for key in keys) else None
 
     def matched(who: Any, when: Any) -> tuple[str, str]:
