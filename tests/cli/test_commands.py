@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 import vbjax as vb
-from tests.support import ACTION, action_structure, write
+from tests.support import ACTION, DATA, action_structure, write
 from vbjax.cli.main import app
 
 
@@ -81,3 +81,11 @@ def test_help_does_not_import_jax():
     )
     assert "Fit DCM files" in result.stdout
     assert "jaxlib" not in result.stderr
+
+
+def test_check_names_a_saved_fit_that_has_no_checks_and_goes_on():
+    files = [str(DATA / "format_1" / name) for name in ("gfa.nc", "own.nc", "study.nc", "task.nc")]
+    result = CliRunner().invoke(app, ["check", *files], catch_exceptions=False)
+    assert result.exit_code == 2
+    assert "gfa.nc: GFA and mDLAG have no such checks" in result.output
+    assert "estimated_noise" in result.output and "None" not in result.output

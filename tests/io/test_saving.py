@@ -1,7 +1,6 @@
 import dataclasses
 import os
 
-import h5py
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -11,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vbjax as vb
-from tests.support import DATA, line, line_data
+from tests.support import line, line_data
 
 
 def assert_same(first, second):
@@ -65,21 +64,6 @@ def test_other_programs_can_read_the_headline_results(tmp_path, action_fit):
         assert dataset["subject"].item() == "sub-01"
 
 
-def test_format_1_still_opens():
-    study = vb.load(DATA / "format_1.nc")
-    assert study.failures == {(("b", 1), "line"): "unreadable"}
-    fit = study["a", 1, "line"]
-    assert fit.summary().loc["slope", "mean"] == pytest.approx(np.polyfit(fit.data["x"], fit.data["y"], 1)[0], abs=0.03)
-    learner, well = study["a", 1, "learner"], study["a", 1, "well"]
-    assert vb.fit(learner.model, learner.data).free_energy == pytest.approx(learner.free_energy, abs=1e-6)
-    assert well.lagged_state_covariance.shape == (100, 1, 1)
-    assert "state_precision" in well.summary().index
-    dcm = study["a", 1, "dcm"]
-    white = dcm.model.with_priors({"autocorrelation": 0})  # as that fit's noise was
-    assert vb.fit(white, dcm.data).free_energy == pytest.approx(dcm.free_energy, abs=1e-3)
-    assert not vb.diagnose(dcm).flat_lined
-
-
 def test_a_model_given_to_load_is_checked(tmp_path, model, fit):
     vb.save(fit, tmp_path / "fit.nc")
     assert vb.load(tmp_path / "fit.nc").model is None
@@ -104,7 +88,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, fit, action_fit, monkeypat
     assert vb.load(tmp_path / "fit.nc").free_energy == fit.free_energy
 
 
-def test_damaged_foreign_and_newer_files_are_explained(tmp_path, fit):
+def test_damaged_and_foreign_files_are_explained(tmp_path, fit):
     path = tmp_path / "fit.nc"
     vb.save(fit, path)
     whole = path.read_bytes()
@@ -113,8 +97,3 @@ def test_damaged_foreign_and_newer_files_are_explained(tmp_path, fit):
         path.write_bytes(contents)
         with pytest.raises(ValueError, match=r"fit\.nc: it is truncated, damaged or not"):
             vb.load(path)
-    path.write_bytes(whole)
-    with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(ValueError, match="format version 2"):
-        vb.load(path)

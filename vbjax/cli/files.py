@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import typer
 
@@ -70,13 +71,14 @@ def check(files: list[Path], outputs: Outputs, echo_time: float | None) -> int:
         found = result.entries if isinstance(result, vb.Study) else {(file.stem, "fit"): result}
         for (subject, model), entry in found.items():
             key = (subject, f"{model} ({file})" if (subject, model) in entries else model)
-            entries[key], paths[key] = entry, str(file)
+            entries[key] = entry if isinstance(entry, vb.Fit | str) else f"{file}: GFA and mDLAG have no such checks."
+            paths[key] = str(file)
     return _report(vb.Study(entries), paths, outputs, show_warnings=True)
 
 
 def _report(study: vb.Study, paths: dict[Key, str], outputs: Outputs, show_warnings: bool) -> int:
     table = vb.diagnose(study).assign(file=[paths.get(key, "") for key in study.entries])
-    shown = table[[name for name in HEADINGS if name in table and table[name].notna().any()]]
+    shown = table[[name for name in HEADINGS if name in table and table[name].notna().any()]].fillna(np.nan)
     if (table["status"] == "stored").any():
         shown = shown.drop(columns=["iterations", "kept"])
     typer.echo(shown.rename(columns=HEADINGS).to_string(index=False, na_rep="-", float_format="{:.2f}".format))
