@@ -30,3 +30,13 @@ def test_the_flow_is_the_matrix_function(seed, log_time):
     sizes, directions = np.linalg.eigh(dense)
     expected = -np.expm1(-np.exp(log_time) * sizes) / sizes * (gradient @ directions)
     np.testing.assert_allclose(jax.jit(flow)(curvature, gradient, np.exp(log_time)) @ directions, expected, rtol=1e-7)
+
+
+def test_the_flow_of_many_confounds_is_the_matrix_function():
+    random = np.random.default_rng(0)
+    confounds = np.linalg.qr(random.normal(size=(400, 300)))[0] * random.uniform(1, 5, 300)
+    columns, gradient = np.column_stack([random.normal(size=(400, 6)), confounds]), random.normal(size=306)
+    dense = columns.T @ columns + np.eye(306)
+    sizes, directions = np.linalg.eigh(dense)
+    found = jax.jit(flow)(Curvature(dense[:6, :6], dense[6:, :6], np.diag(dense)[6:]), gradient, 0.3)
+    np.testing.assert_allclose(found @ directions, -np.expm1(-0.3 * sizes) / sizes * (gradient @ directions), rtol=1e-6)

@@ -17,8 +17,10 @@ from vbjax.core.arrays import Floats
 from vbjax.dcm import equations
 from vbjax.dcm.predictor import Bilinear, Design, Report
 from vbjax.dcm.propagators import HAEMODYNAMIC_STATES, row, tabulate
+from vbjax.dcm.recording import Recording
 from vbjax.inference.curvature import invert, sweep
-from vbjax.inference.problem import CONFOUND_PRECISION, Axes, Block, Linearisation, Prediction, Terms
+from vbjax.inference.problem import CONFOUND_PRECISION, Axes, Linearisation, Prediction, Terms
+from vbjax.inference.runs import Runs, block_with_shared_columns
 from vbjax.inference.smoothing import Moments, smooth
 
 TAYLOR_ORDER, SQUARINGS = 6, 4  # good to 1e-5 for rates of up to 4 per bin
@@ -56,10 +58,12 @@ class Samples(NamedTuple):
 
     observed: Any  # (steps, regions)
     values: Any  # (steps, regions)
-    confounds: Any  # (steps, regions, confounds)
+    confounds: Any  # (steps, regions, confounds), in columns that the runs share
+    runs: Runs  # of steps
 
     @classmethod
-    def of(cls, block: Block, design: Design) -> "Samples":
+    def of(cls, recording: Recording, design: Design) -> "Samples":
+        block = block_with_shared_columns(recording.bold.T, recording.confounds, recording.run_slices)
         regions, scans = np.nonzero(block.observed)
         parts, real = [], block.confounds.any(axis=(0, 1))  # each confound costs a column of the filter for each region
         for by_scan in block.observed, block.values, block.confounds[..., : max(real.sum(), 1)]:
@@ -67,7 +71,9 @@ class Samples(NamedTuple):
             parts[-1][design.readings[regions, scans], regions] = by_scan[regions, scans]
         if parts[0].sum() < len(scans):
             raise ValueError("A stochastic DCM needs its inputs to have at least one time bin for each scan.")
-        return cls(*parts)
+        firsts = [design.readings[:, run.start].min() for run in recording.run_slices[1:]]
+        lengths = np.diff([0, *firsts, len(design.steps)]).tolist()
+        return cls(parts[0], parts[1], parts[2], Runs.of(lengths, len(design.steps)))
 
 
 class System(NamedTuple):
@@ -104,42 +110,44 @@ class Stochastic(NamedTuple):
         return System(table, rows, settled, path, bold, pull_back(jnp.ones_like(bold))[0], variances[:-1])
 
     def _forecasts(self, coordinates: Array, design: tuple[Design, Samples]) -> tuple[Array, Array]:
-        """The errors of the data's and each confound's forecasts, (samples, columns), and the variance of each row."""
+        """The errors of the data's and each confound's forecasts, (regions, steps, columns), and their variances."""
         system, samples = self.system(coordinates, design[0]), design[1]
         steps, regions = samples.observed.shape
         confounds = (np.eye(regions)[..., None] * samples.confounds[:, :, None]).reshape(steps, regions, -1)
         columns = jnp.concatenate([(samples.values - system.bold)[..., None], confounds], axis=-1)
         errors, variances, _ = _filter(system, samples.observed, columns)
-        return errors.reshape(steps * regions, -1), variances.ravel()
+        return errors.swapaxes(0, 1), variances.T
 
     def predict(self, coordinates: Array, design: tuple[Design, Samples]) -> Prediction:
-        return Prediction((), _evidence(*self._forecasts(coordinates, design), design[1].observed)[0])
+        return Prediction((), _evidence(*self._forecasts(coordinates, design), design[1])[0])
 
     def pointwise(self, coordinates: Array, design: tuple[Design, Samples]) -> Array:
         """(regions, scans): each sample's log density given those before it, at the best confound weights."""
-        (errors, variances), observed = self._forecasts(coordinates, design), design[1].observed
-        weights = _evidence(errors, variances, observed)[1][0]
-        logs = -((errors[:, 0] - errors[:, 1:] @ weights) ** 2 / variances + jnp.log(2 * np.pi * variances)) / 2
-        return _by_scan(jnp.where(observed, logs.reshape(observed.shape), 0), design[0])
+        (errors, variances), samples = self._forecasts(coordinates, design), design[1]
+        weights = _evidence(errors, variances, samples)[1][0][samples.runs.run]
+        left = errors[..., 0] - jnp.sum(errors[..., 1:] * weights, axis=-1)
+        logs = -(left**2 / variances + jnp.log(2 * np.pi * variances)) / 2
+        return _by_scan(jnp.where(samples.observed, logs.T, 0), design[0])
 
     def linearise(self, coordinates: Array, design: tuple[Design, Samples]) -> Linearisation:
         slopes, (errors, variances) = jax.jacfwd(lambda at: (self._forecasts(at, design),) * 2, has_aux=True)(
             coordinates
         )
-        evidence = jax.value_and_grad(_evidence, (0, 1), has_aux=True)
-        (value, (weights, inverse)), (by_errors, by_variances) = evidence(errors, variances, design[1].observed)
-        gradient = jnp.tensordot(by_errors, slopes[0], 2) + by_variances @ slopes[1]
-        sd = jnp.sqrt(variances)[:, None]
-        of_means, of_variances = (slopes[0][:, 0] - weights @ slopes[0][:, 1:]) / sd, slopes[1] / sd**2
-        coupling = (errors[:, 1:] / sd).T @ of_means
-        information = of_means.T @ of_means - coupling.T @ inverse @ coupling + of_variances.T @ of_variances / 2
-        return Linearisation((), (), (Terms(value, gradient, information),), weights)
+        evidence, runs = jax.value_and_grad(_evidence, (0, 1), has_aux=True), design[1].runs
+        (value, (by_run, inverse)), (by_errors, by_variances) = evidence(errors, variances, design[1])
+        gradient = jnp.tensordot(by_errors, slopes[0], 3) + jnp.tensordot(by_variances, slopes[1], 2)
+        weights, sd = by_run[runs.run], jnp.sqrt(variances)[..., None]
+        of_means = (slopes[0][:, :, 0] - jnp.sum(weights[..., None] * slopes[0][:, :, 1:], axis=2)) / sd
+        coupling = jnp.einsum("grtc,grtp->rcp", runs.split(errors[..., 1:] / sd), runs.split(of_means))
+        rows = jnp.concatenate([of_means, slopes[1] / sd**2 / np.sqrt(2)]).reshape(-1, len(coordinates))
+        information = rows.T @ rows - jnp.sum(coupling.mT @ inverse @ coupling, axis=0)
+        return Linearisation((), (), (Terms(value, gradient, information),), by_run)
 
     def report(self, coordinates: Array, covariance: Array, weights: Array, design: tuple[Design, Samples]) -> Report:
         """The smoother's moments, given the parameters and the confound weights."""
         system, samples = self.system(coordinates, design[0]), design[1]
-        regions = len(system.variances)
-        left = samples.values - system.bold - jnp.sum(samples.confounds * weights.reshape(regions, -1), axis=-1)
+        weights = weights[samples.runs.run].reshape(samples.confounds.shape)
+        left = samples.values - system.bold - jnp.sum(samples.confounds * weights, axis=-1)
         filtered = _filter(system, samples.observed, left[..., None], with_moments=True)[2]
         means, covariances, _ = smooth(filtered)
         means, sd = means.reshape(system.path.shape), jnp.sqrt(jnp.diagonal(covariances, axis1=1, axis2=2))
@@ -201,13 +209,15 @@ def _filter(system: System, observed: Array, columns: Array, with_moments: bool 
     return lax.scan(step, start, (system.rows, observed, system.slopes, columns))[1]
 
 
-def _evidence(errors: Array, variances: Array, observed: Array) -> tuple[Array, tuple[Array, Array]]:
-    """The log density of the data; and the confound weights' posterior mean and covariance."""
-    gram = errors.T @ (errors / variances[:, None])
-    inverse, log_determinant = sweep(gram[1:, 1:] + CONFOUND_PRECISION * jnp.eye(len(gram) - 1))
-    weights = inverse @ gram[0, 1:]
-    misfit = gram[0, 0] - weights @ gram[0, 1:] + log_determinant - len(weights) * np.log(CONFOUND_PRECISION)
-    return -(misfit + jnp.log(variances).sum() + observed.sum() * np.log(2 * np.pi)) / 2, (weights, inverse)
+def _evidence(errors: Array, variances: Array, samples: Samples) -> tuple[Array, tuple[Array, Array]]:
+    """The log density of the data; and by run, the confound weights' posterior mean and covariance."""
+    white = samples.runs.split(errors / jnp.sqrt(variances)[..., None])
+    gram = jnp.einsum("grti,grtj->rij", white, white)
+    overlaps = gram[:, 0, 1:]
+    inverse, log_determinants = jax.vmap(sweep)(gram[:, 1:, 1:] + CONFOUND_PRECISION * jnp.eye(overlaps.shape[1]))
+    weights = jnp.einsum("rij,rj->ri", inverse, overlaps)
+    misfit = jnp.sum(gram[:, 0, 0] + log_determinants) - jnp.sum(weights * overlaps + np.log(CONFOUND_PRECISION))
+    return -(misfit + jnp.log(variances).sum() + samples.observed.sum() * np.log(2 * np.pi)) / 2, (weights, inverse)
 
 
 def drawn_path(system: System, random: np.random.Generator) -> Floats:

@@ -31,7 +31,7 @@ class Recording(Data):
     tr: float
     bin_width: float
     delays: Floats  # when in each scan each region is sampled, in seconds
-    confounds: Floats  # (scans, confounds)
+    confounds: Floats  # (scans, confounds); block diagonal over runs
     scale: float = 1.0
     centred_inputs: bool = False
     echo_time: float | None = None  # None stands for SPM's constant
@@ -134,13 +134,7 @@ class Recording(Data):
 
     def without_confounds(self, series: Floats) -> Floats:
         """What least squares on the confounds leaves of each column. Gaps stay gaps."""
-        sizes = np.linalg.norm(self.confounds, axis=0)
-        confounds, left = self.confounds / np.where(sizes > 0, sizes, 1), np.full(series.shape, np.nan)
-        seen = np.isfinite(series)
-        for rows in {column.tobytes(): column for column in seen.T}.values():
-            part = np.ix_(rows, (rows == seen.T).all(axis=1))
-            left[part] = series[part] - confounds[rows] @ np.linalg.lstsq(confounds[rows], series[part])[0]
-        return left
+        return np.concatenate([_residuals(series[run], self.confounds[run]) for run in self.run_slices])
 
     def select(self, regions: Sequence[str], inputs: Sequence[str], responses: Sequence[str] = ()) -> "Recording":
         """These regions, inputs and responses, in this order. A response that the data lack is all missing."""
@@ -169,7 +163,6 @@ class Recording(Data):
 
     def require_signal(self) -> None:
         """Raise unless every region has something to explain."""
-        rank = np.linalg.matrix_rank(self.confounds)
         for region, series, adjusted in zip(self.regions, self.bold.T, self.adjusted_bold.T, strict=True):
             observed = series[~np.isnan(series)]
             if observed.size == 0 or np.ptp(observed) == 0:
@@ -177,6 +170,7 @@ class Recording(Data):
                     f"The series of region {region!r} is {'constant' if observed.size else 'all missing'}."
                 )
             if np.nanmax(np.abs(adjusted)) < 1e-9 * np.ptp(observed):
+                rank = np.linalg.matrix_rank(self.confounds)
                 raise ValueError(
                     f"The {rank} confounds leave nothing of the {observed.size} scans of region {region!r}."
                 )
@@ -199,6 +193,15 @@ class Recording(Data):
             f"  confounds:  {self.confounds.shape[1]}\n"
             f"  BOLD model: constants for {self.field_strength or SPM_FIELD_STRENGTH:g} T, echo time {echo}"
         )
+
+
+def _residuals(series: Floats, confounds: Floats) -> Floats:
+    sizes, left, seen = np.linalg.norm(confounds, axis=0), np.full(series.shape, np.nan), np.isfinite(series)
+    confounds = confounds[:, sizes > 0] / sizes[sizes > 0]
+    for rows in {column.tobytes(): column for column in seen.T}.values():
+        part = np.ix_(rows, (rows == seen.T).all(axis=1))
+        left[part] = series[part] - confounds[rows] @ np.linalg.lstsq(confounds[rows], series[part])[0]
+    return left
 
 
 def shrinkage(centred: Floats) -> float:

@@ -79,18 +79,22 @@ class DCMTasks:
     def _observe(self, dynamics: Dynamics, noise: NoiseModel, recording: Recording) -> _Observations:
         recording.require_signal()
         design, noise_prior = self._design(dynamics, recording), noise.precisions(recording)
-        blocks = [Block.of(recording.bold.T, padded_size(recording.steps), recording.confounds)]
         if noise.stochastic:
             of_states = noise.state_precision(float(np.nanvar(recording.adjusted_bold)))
-            design, nuisance = (design, Samples.of(blocks[0], design)), noise.log_precisions(noise_prior, of_states)
+            design, nuisance = (design, Samples.of(recording, design)), noise.log_precisions(noise_prior, of_states)
             return _Observations(design, (), noise_prior, PrecisionPriors.of([], []), nuisance, of_states)
         if recording.responses and dynamics.scheme:
             design = design, responses.Choices.of(recording, dynamics.scheme.choices)
-            blocks += [responses.log_times(recording, len(noise.response_times))] if noise.response_times else []
-        counts = [count for block in blocks for count in block.observed.sum(axis=1).tolist()]
         if autocorrelation := self._autocorrelation(noise):
-            design = design, Series.of(blocks[0], recording.run_slices)
-            blocks[0], counts[: len(recording.regions)] = design[1].whitened_block()
+            design = design, Series.of(recording.bold.T, recording.confounds, recording.run_slices)
+            bold, counts = design[1].whitened_block()
+        else:
+            bold = Block.of(recording.bold.T, padded_size(recording.steps), recording.confounds)
+            counts = bold.observed.sum(axis=1).tolist()
+        blocks = [bold]
+        if noise.response_times:
+            blocks.append(responses.log_times(recording, len(noise.response_times)))
+            counts += blocks[1].observed.sum(axis=1).tolist()
         precision_priors = PrecisionPriors.of(list(noise_prior.values()), counts)
         return _Observations(design, tuple(blocks), noise_prior, precision_priors, autocorrelation)
 

@@ -15,18 +15,23 @@ import numpy as np
 from jax import Array
 
 from vbjax.core.arrays import Floats, pad, padded_size
+from vbjax.inference.compilation import compiled
 from vbjax.inference.curvature import sweep
 from vbjax.inference.problem import CONFOUND_PRECISION, Axes, Block, Linearisation, Prediction, Predictor, Terms
+from vbjax.inference.runs import Runs, block_with_shared_columns
 
 
 class Series(NamedTuple):
-    block: Block
+    block: Block  # its runs share the columns of the confounds
+    runs: Runs
     previous: Any  # (series, samples): the last observed sample of the same run
     lags: Any  # the distinct distances to it; the first is 0, for none
     lag_index: Any  # (series, samples)
 
     @classmethod
-    def of(cls, block: Block, runs: Sequence[slice]) -> "Series":
+    def of(cls, values: Floats, confounds: Floats, runs: Sequence[slice]) -> "Series":
+        """From (series, samples) with NaN in the gaps, and confounds that are block diagonal over the runs."""
+        block = block_with_shared_columns(values, confounds, runs)
         steps = np.arange(block.values.shape[1])
         previous = np.tile(steps, (len(block.values), 1))
         for own, observed in zip(previous, block.observed, strict=True):
@@ -35,12 +40,14 @@ class Series(NamedTuple):
                 own[seen[1:]] = seen[:-1]
         lags, index = np.unique(steps - previous, return_inverse=True)
         lags = pad(lags, (padded_size(len(lags), multiple=2),))
-        return cls(block, previous.astype(np.int32), lags, index.reshape(previous.shape).astype(np.int32))
+        side_by_side = Runs.of([run.stop - run.start for run in runs], len(steps))
+        return cls(block, side_by_side, previous.astype(np.int32), lags, index.reshape(previous.shape).astype(np.int32))
 
     def whitened_block(self) -> tuple[Block, list[int]]:
         """What the driver sees, and how many observations each series has left after its confounds."""
         values, observed, confounds = self.block
-        counts = observed.sum(axis=1) - confounds.any(axis=1).sum(axis=1)
+        is_real = confounds[:, self.runs.samples].any(axis=2, where=self.runs.is_real[..., None])
+        counts = observed.sum(axis=1) - is_real.sum(axis=(1, 2))
         return Block(np.zeros_like(values), observed, confounds[..., :0]), counts.tolist()
 
     def weights(self, unbounded: Array) -> tuple[Array, Array]:
@@ -58,14 +65,20 @@ class Series(NamedTuple):
 
     def whitened(self, unbounded: Array, prediction: Array) -> "Whitened":
         values, observed, confounds = self.block
-        weights, is_real = self.weights(unbounded), jnp.any(confounds != 0, axis=1)
-        white = self.whiten(weights, confounds)
-        inverse, log_determinant = jax.vmap(sweep)(white.mT @ white + jnp.eye(is_real.shape[1]) * ~is_real[:, None])
+        weights, is_real = self.weights(unbounded), jnp.any(self.runs.split(confounds) != 0, axis=2)
+        white = self.runs.split(self.whiten(weights, confounds))
+        gram = white.mT @ white + jnp.eye(is_real.shape[-1]) * ~is_real[..., None]
+        inverse, log_determinant = jax.vmap(jax.vmap(sweep))(gram)
         regression, errors = white @ inverse, jnp.where(observed, values - prediction, 0)
-        best = jnp.sum(regression * self.whiten(weights, errors)[..., None], axis=1, keepdims=True)
+        best = jnp.sum(regression * self.runs.split(self.whiten(weights, errors)[..., None]), axis=2, keepdims=True)
+        errors -= self.runs.join(jnp.sum(self.runs.split(confounds) * best, axis=-1))
         value = jnp.log(jnp.where(observed, weights[0], 1)).sum() - log_determinant.sum() / 2
         value += is_real.sum() * math.log(CONFOUND_PRECISION / (2 * math.pi)) / 2
-        return Whitened(weights, white, regression, errors - jnp.sum(confounds * best, axis=-1), value)
+        return Whitened(weights, white, regression, errors, value)
+
+    def explained(self, found: "Whitened", confounds: Array, columns: Array) -> Array:
+        """`confounds`, by run, times the weights that best fit whitened (series, samples, columns)."""
+        return self.runs.join(confounds @ (found.regression.mT @ self.runs.split(columns)))
 
 
 def _pick(rows: Array, index: Array) -> Array:
@@ -74,25 +87,23 @@ def _pick(rows: Array, index: Array) -> Array:
 
 def innovations(errors: Floats, confounds: Floats, runs: Sequence[slice], rho: Floats) -> tuple[Floats, Floats]:
     """For (samples, series): what is left after whitening and the best confounds, and the whitening's own weights."""
-    series = Series.of(Block.of(errors.T, len(errors), confounds), runs)
-    found = series.whitened(jnp.arctanh(rho), jnp.zeros(()))
-    white, scale = (
-        np.where(np.isnan(errors), np.nan, part.T)
-        for part in (series.whiten(found.weights, found.errors), found.weights[0])
-    )
+    arguments = Series.of(errors.T, confounds, runs), np.arctanh(rho)
+    found = jax.device_get(compiled(_innovations, (), *arguments)(*arguments))
+    white, scale = (np.where(np.isnan(errors), np.nan, part.T[: len(errors)]) for part in found)
     return white, scale
+
+
+def _innovations(series: Series, unbounded: Array) -> tuple[Array, Array]:
+    found = series.whitened(unbounded, jnp.zeros(()))
+    return series.whiten(found.weights, found.errors), found.weights[0]
 
 
 class Whitened(NamedTuple):
     weights: tuple[Array, Array]
-    confounds: Array  # (series, samples, confounds), whitened
+    confounds: Array  # (series, runs, positions, confounds), whitened
     regression: Array  # the same shape: a whitened series' products with these are its best confound weights
     errors: Array  # (series, samples): data less prediction less confounds, not whitened
     value: Array  # what the whitening and the confounds add to the log density
-
-    def projected(self, columns: Array) -> Array:
-        """The part of whitened (series, samples, columns) that the confounds span."""
-        return self.confounds @ (self.regression.mT @ columns)
 
 
 class Autocorrelated(NamedTuple):
@@ -117,10 +128,11 @@ class Autocorrelated(NamedTuple):
         jacobian = series.whiten(found.weights, jnp.where(observed[..., None], inner.jacobians[0], 0))
         jacobian -= series.whiten(slopes, found.errors)[..., None] * directions[:, None]
         gradient = jnp.sum(slopes[0] / jnp.where(observed, found.weights[0], 1), axis=1)
-        gradient -= jnp.sum(found.regression * series.whiten(slopes, series.block.confounds), axis=(1, 2))
+        of_confounds = series.runs.split(series.whiten(slopes, series.block.confounds))
+        gradient -= jnp.sum(found.regression * of_confounds, axis=(1, 2, 3))
         return Linearisation(
             (-series.whiten(found.weights, found.errors), *inner.predictions[1:]),
-            (jacobian - found.projected(jacobian), *inner.jacobians[1:]),
+            (jacobian - series.explained(found, found.confounds, jacobian), *inner.jacobians[1:]),
             (*inner.terms, Terms(found.value, gradient @ directions, jnp.zeros((len(coordinates),) * 2))),
             inner.extras,
         )

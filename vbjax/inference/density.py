@@ -82,7 +82,8 @@ def _draws(problem: Problem, point: Array, key: Array) -> Iterator[tuple[Block, 
         if index == 0 and isinstance(predictor, Autocorrelated):
             series = design[1]
             found = series.whitened(predictor.axes(coordinates), predictions[0])
-            errors = found.errors - (series.block.confounds @ (found.regression.mT @ shocks[0, ..., None]))[..., 0]
+            confounds = series.runs.split(series.block.confounds)
+            errors = found.errors - series.explained(found, confounds, shocks[0, ..., None])[..., 0]
             block, white, scale = series.block, series.whiten(found.weights, errors), found.weights[0]
             noise = _coloured(shocks[1], *found.weights)
         else:

@@ -163,19 +163,11 @@ def _gram(
             grams.append(jacobian)
             continue
         errors = block.values - prediction - jnp.einsum("gtc,gc->gt", block.confounds, weights_here)
-        columns = jnp.concatenate([jacobian, block.confounds, errors[..., None]], axis=-1)
-        columns = jnp.where(block.observed[..., None], columns, 0)
-        full = jnp.einsum("gti,gtj->gij", columns, columns)
-        sizes = jnp.diagonal(full, axis1=1, axis2=2)[:, size:-1]
+        columns = jnp.where(block.observed[..., None], jnp.concatenate([jacobian, errors[..., None]], axis=-1), 0)
+        own, crossed = (jnp.einsum("gti,gtj->gij", left, columns) for left in (columns, block.confounds))
+        sizes = jnp.sum(block.confounds**2, axis=1)
         grams.append(
-            Gram(
-                full[:, :size, :size],
-                full[:, size:-1, :size],
-                sizes,
-                full[:, -1, :size],
-                full[:, -1, size:-1],
-                full[:, -1, -1:],
-            )
+            Gram(own[:, :-1, :-1], crossed[..., :-1], sizes, own[:, -1, :-1], crossed[..., -1], own[:, -1, -1:])
         )
     joined = Gram(*(_stack_rows(list(parts)) for parts in zip(*grams, strict=True)))
     return joined._replace(errors=joined.errors[:, 0])

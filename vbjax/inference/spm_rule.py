@@ -4,6 +4,7 @@ Each step follows the gradient flow of the local quadratic for a limited time. T
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -21,6 +22,7 @@ UNCONDITIONAL_POINTS = 2
 # The flow needs (1 - exp(-x)) / x of a matrix. Over all x > 0 that is, to a relative 1e-8, m times a polynomial in
 # m = 1 / (1 + POLE x), so one inverse and a few products with a vector replace an eigendecomposition.
 POLE, DEGREE = 0.06, 24
+LARGEST_DENSE = 256  # unknowns; beyond, most are confound weights, and the inverse is cheaper in its factors
 
 
 def _flow_over_resolvent(resolvent: np.ndarray) -> np.ndarray:
@@ -34,15 +36,16 @@ CHEBYSHEV = np.polynomial.Chebyshev.interpolate(_flow_over_resolvent, DEGREE, do
 def flow(curvature: Curvature, gradient: Array, time: Array) -> Array:
     """Where d step / dt = gradient - curvature @ step arrives after `time`."""
     shift = 1 / (POLE * time)
-    resolvent = shift * curvature.plus_diagonal(jnp.full_like(gradient, shift)).inverse().dense()
-    seed = time * resolvent @ gradient
+    inverse = curvature.plus_diagonal(jnp.full_like(gradient, shift)).inverse()
+    times = partial(jnp.matmul, inverse.dense()) if len(gradient) <= LARGEST_DENSE else inverse.times
+    seed = time * shift * times(gradient)
 
     def clenshaw(carry: tuple[Array, Array], coefficient: Array) -> tuple[tuple[Array, Array], None]:
         current, previous = carry
-        return (coefficient * seed + 4 * (resolvent @ current) - 2 * current - previous, current), None
+        return (coefficient * seed + 4 * shift * times(current) - 2 * current - previous, current), None
 
     (current, previous), _ = lax.scan(clenshaw, (jnp.zeros_like(seed),) * 2, jnp.asarray(CHEBYSHEV[:0:-1]))
-    return CHEBYSHEV[0] * seed + 2 * (resolvent @ current) - current - previous
+    return CHEBYSHEV[0] * seed + 2 * shift * times(current) - current - previous
 
 
 class Memory(NamedTuple):
