@@ -159,3 +159,10 @@ def test_undefined_draws_are_replaced_and_counted():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(support.line())
+
+
+def test_models_of_different_data_are_not_compared():
+    pair = vb.dcm.DCM(["V1", "V5"], ["V1 -> V5"], spectral=True, priors="spm")
+    models, design = {"eighth": pair, "fourth": pair.replace(order=4)}, vb.dcm.design(["V1", "V5"], 200, 2.0)
+    with pytest.raises(ValueError, match="fitted to different data"):
+        vb.planning.confusion(models, design, 1)

@@ -1,4 +1,5 @@
 import arviz as az
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
@@ -85,3 +86,21 @@ def test_a_dcm_has_named_regions_and_the_units_of_its_summary():
     assert (abs(table["mean"] - summary["mean"]) < 0.25 * summary.sd).all()
     assert all(list(export[group]["bold"].region) == support.REGIONS for group in GROUPS[2:])
     assert float(export.posterior_predictive["bold"].std()) == pytest.approx(fit.data.bold.std(), rel=0.1)
+
+
+def test_new_responses_of_a_diffusion_model_follow_its_prediction():
+    model = vb.Model(
+        observe=lambda x, p, u: {"response": jnp.array([p["drift"], 1.5, 0.5, 0.2])},
+        priors={"drift": dist.Normal(0, 2)},
+        sources={"response": vb.behaviour.Wiener()},
+    )
+    fit = vb.fit(model, vb.simulate(model, {"drift": 1.0}, vb.Data({"response": np.full((60, 2), np.nan)})))
+    drawn = vb.to_arviz(fit, draws=200).posterior_predictive["response"].mean(["chain", "draw", "step"])
+    np.testing.assert_allclose(drawn, fit.prediction["response"][0], atol=0.025)
+
+
+def test_a_fit_from_spms_file_keeps_its_stored_noise(action):
+    export = vb.to_arviz(action.fit, draws=100)
+    cost = np.nansum(action.fit.log_likelihood["bold"]) - float(export.log_likelihood["bold"].sum()) / 100
+    assert 0 < cost < 2 * (len(action.fit.posterior.free) + action.data.confounds.shape[1] * len(action.data.regions))
+    assert np.isfinite(export.posterior_predictive["bold"]).all()

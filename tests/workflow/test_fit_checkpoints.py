@@ -82,6 +82,17 @@ def test_the_last_study_opens_without_its_models_or_data(tmp_path):
     assert_same(opened.select(subjects="a"), study.select(subjects="a"))
 
 
+def test_an_upgrade_fits_afresh_and_the_earlier_study_still_opens(tmp_path, monkeypatch):
+    earlier, own_list = vb.fit_many(models(), subjects(), checkpoint=tmp_path), checkpoints.OF_THIS_RELEASE
+    monkeypatch.setattr(vb, "__version__", "99.0")
+    monkeypatch.setattr(checkpoints, "OF_THIS_RELEASE", "version-99.0.vbjax")
+    assert_same(vb.load(tmp_path), earlier)
+    later = vb.fit_many(models(), subjects(2), checkpoint=tmp_path)
+    assert later.reused == 0
+    assert_same(vb.load(tmp_path), later)
+    assert_same(vb.load(tmp_path / own_list, model=models()), earlier)
+
+
 def test_a_change_refits_what_it_touches_and_overwrites_nothing(tmp_path, searches):
     vb.fit_many(models(), subjects(), checkpoint=tmp_path)
     before, nudged = contents(tmp_path), line_data(2)

@@ -1,14 +1,18 @@
 import os
+import re
 import signal
 import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import vbjax as vb
-from tests.support import line, line_data, network, recording
+from tests.support import cell, line, line_data, network, recording, write
 from tests.workflow import test_fit_checkpoints as stored
 from tests.workflow.test_fit_checkpoints import assert_same, models, subjects
 
@@ -63,6 +67,33 @@ def test_a_killed_worker_loses_nothing(client, tmp_path):
     study = vb.fit_many(models(), data, client=client, checkpoint=tmp_path / "fits", chunk_size=2)
     assert mark.read_text() not in client.nthreads()
     assert_same(study, vb.fit_many(models(), subjects(40)), atol=1e-10)
+
+
+class LocalJobs(distributed.LocalCluster):
+    """As a `SLURMCluster`, it has no workers until jobs are asked for."""
+
+    def __init__(self, *, queue, cores, processes, memory, walltime, job_script_prologue):
+        local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
+        quiet = {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
+        super().__init__(n_workers=0, threads_per_worker=cores // processes, **local, **quiet)
+
+    def scale(self, n=0, jobs=0):
+        return super().scale(min(jobs, 1))
+
+
+def test_the_manuals_slurm_script_runs(tmp_path, monkeypatch):
+    onsets = np.zeros((1, 1), [(field, object) for field in ("name", "dt", "u")])
+    onsets[0, 0] = cell(["photic"]), 0.125, np.arange(672.0)[:, None] // 80 % 2
+    for seed, subject in enumerate(["sub-01", "sub-02"]):
+        write(tmp_path / "GLM" / subject / "SPM.mat", SPM={"Sess": {"U": onsets}, "xY": {"RT": 2.0}})
+        for region, series in zip(["V1", "V5"], np.random.default_rng(seed).normal(size=(2, 40, 1)), strict=True):
+            write(tmp_path / "GLM" / subject / f"VOI_{region}_1.mat", xY={"name": region, "u": series})
+    (script,) = re.findall(r"```py\n(.*?)```", (Path(__file__).parents[2] / "docs/clusters.md").read_text(), re.DOTALL)
+    monkeypatch.setitem(sys.modules, "dask_jobqueue", SimpleNamespace(SLURMCluster=LocalJobs))
+    monkeypatch.chdir(tmp_path)
+    exec(script, names := {})
+    assert_same(vb.load("fits"), vb.fit_many(names["model"], names["data"]), atol=1e-7)
+    assert "sub-02" in Path("report.html").read_text()
 
 
 def test_a_client_of_the_wrong_kind_is_named():

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from scipy.stats import multivariate_normal
+from scipy.linalg import block_diag
+from scipy.stats import lognorm, multivariate_normal
 
 import vbjax as vb
 from tests import support
@@ -103,3 +106,36 @@ def test_what_cannot_be_searched_is_named(action_fit):
         vb.search_priors(vb.fit(line(base=dist.StudentT(3)), line_data()))
     with pytest.raises(TypeError, match="needs a fit"):
         vb.search_priors(line())
+
+
+def test_the_best_model_states_its_priors_and_keeps_them_through_a_change():
+    covariance = np.array([[1.0, 0.5], [0.5, 2.0]])
+    model = vb.Model(
+        observe=lambda x, p, u: {"y": p["gain"] * u["x"] + p["pair"].sum() + p["rates"].mean() / 100},
+        priors={
+            "gain": dist.LogNormal(0, 30),
+            "pair": dist.MultivariateNormal(np.zeros(2), 900 * covariance),
+            "rates": vb.LogitNormal(0, 1).expand([2]),
+        },
+        sources={"y": vb.Gaussian(4.0)},
+    )
+    search = vb.search_priors(vb.fit(model, line_data()), {"gain": [1 / 900], "pair": [1 / 900], "rates[0]": [4]})
+    assert search.best == {"gain": 1 / 900, "pair": 1 / 900, "rates[0]": 1}
+    prior = vb.fit(search.model.with_priors(rates=np.full(2, 0.5)), line_data()).prior
+    np.testing.assert_allclose(prior.covariance, block_diag(1, covariance))
+    assert float(search.model.priors["gain"].log_prob(2.0)) == pytest.approx(lognorm(1).logpdf(2))
+
+
+def test_a_per_run_prior_is_searched_in_every_run():
+    model, runs = replace(line(), per_run=["base"]), [line_data(0), line_data(1)]
+    search = vb.search_priors(fit := vb.fit(model, runs), {"base": [1 / 4, 4]})
+    for factor in 1 / 4, 4:
+        changed = vb.fit(model.with_priors(base=dist.Normal(0, factor**0.5)), runs)
+        found = search.by_subject.iloc[0]["base x 1/4" if factor < 1 else "base x 4"]
+        assert found == pytest.approx(changed.free_energy - fit.free_energy, abs=1e-6)
+
+
+def test_fits_under_a_groups_prior_are_refused():
+    group = vb.peb(vb.fit_many(line(), [line_data(seed) for seed in range(4)]).fits("model"))
+    with pytest.raises(ValueError, match="group's prior"):
+        vb.search_priors(vb.refit(group))

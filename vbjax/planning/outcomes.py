@@ -13,11 +13,12 @@ from vbjax.core.errors import FitWarning, require_count
 from vbjax.core.fit import Fit, Status
 from vbjax.core.study import Study
 from vbjax.group.estimates import same_link
+from vbjax.group.evidences import require_comparable
 from vbjax.planning.populations import FIT_OPTIONS, Population
-from vbjax.workflow.draws import natural
 from vbjax.workflow.families import for_prepared_data
 from vbjax.workflow.fitting import fit_many
 from vbjax.workflow.reopening import require_laplace
+from vbjax.workflow.vectors import natural
 
 
 def fitted(models: Mapping[Any, Any], data: list[Data], options: Mapping[str, Any]) -> Study:
@@ -27,7 +28,12 @@ def fitted(models: Mapping[Any, Any], data: list[Data], options: Mapping[str, An
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FitWarning)
         settings = {name: options[name] for name in options if name in FIT_OPTIONS}
-        return fit_many({name: for_prepared_data(model) for name, model in models.items()}, data, **settings)
+        study = fit_many({name: for_prepared_data(model) for name, model in models.items()}, data, **settings)
+    for subject in study.subjects:
+        if all(has_answer(study.entries[subject, name]) for name in models):
+            require_comparable({name: study[subject, name] for name in models})
+            break  # that follows from the models, so one subject shows it
+    return study
 
 
 def has_answer(entry: Any) -> bool:

@@ -11,7 +11,7 @@ from vbjax.core.links import JOINT, half_width
 from vbjax.core.study import Study
 from vbjax.planning.outcomes import Estimates, Tally, share_error
 from vbjax.planning.populations import population
-from vbjax.workflow.draws import by_element
+from vbjax.workflow.vectors import by_element
 
 
 @dataclass(frozen=True, eq=False, repr=False)

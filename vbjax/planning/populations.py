@@ -9,12 +9,11 @@ from vbjax.core.arrays import Floats
 from vbjax.core.belief import Belief
 from vbjax.core.data import Data
 from vbjax.core.errors import listed, require_known
-from vbjax.workflow.draws import prior_draws, redrawn
 from vbjax.workflow.reopening import require_laplace
-from vbjax.workflow.simulators import simulator
+from vbjax.workflow.simulators import Options, simulator
+from vbjax.workflow.vectors import prior_draws, redrawn
 
 FIT_OPTIONS = ("search", "starts", "max_iterations", "progress")
-SIMULATION_OPTIONS = ("precision", "state_precision", "snr", "autocorrelation", "feedback", "replay")
 LARGEST_BOLD = 100.0  # per cent; a network that gives more is running away
 PATIENCE, LEAST_YIELD = 200, 0.05  # after that many draws, this share of them must have been usable
 MOST_SUBJECTS = 1_000_000
@@ -33,11 +32,10 @@ class Population:
         self, model: Any, design: Any, parameters: Mapping[str, Any] | None, options: Mapping[str, Any]
     ) -> None:
         require_laplace(model, "Planning")
-        require_known(options, ["parameters", "seed", *SIMULATION_OPTIONS, *FIT_OPTIONS], "option", "this plan")
+        require_known(options, ["parameters", "seed", *Options._fields, *FIT_OPTIONS], "option", "this plan")
         self.model = model
-        self.simulator = simulator(
-            model, design, **{name: options[name] for name in options if name in SIMULATION_OPTIONS}
-        )
+        given = Options(**{name: options[name] for name in Options._fields if name in options})
+        self.simulator = simulator(model, design, given)
         self.prior: Belief = self.simulator.prior
         self.inputs: dict[str, Any] = {}  # that the data keep for other models, though this one does not read them
         if not isinstance(parameters, Mapping | None):

@@ -13,7 +13,7 @@ from vbjax.core.errors import require_count
 from vbjax.core.links import half_width
 from vbjax.planning.outcomes import redrawn_note
 from vbjax.planning.populations import population
-from vbjax.workflow.draws import natural
+from vbjax.workflow.vectors import natural
 
 
 @dataclass(frozen=True, eq=False, repr=False)

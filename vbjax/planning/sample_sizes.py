@@ -15,6 +15,7 @@ from vbjax.core.progress import shown
 from vbjax.core.runs import split
 from vbjax.planning.outcomes import Tally, fitted, share_error
 from vbjax.planning.questions import EffectQuestion, ModelQuestion
+from vbjax.workflow.reopening import require_laplace
 
 FITS_AT_A_TIME = 4096
 
@@ -80,6 +81,7 @@ def power(
         options: those of `vb.simulate`; and `search`, `starts`, `max_iterations` and `progress`, for `vb.fit_many`.
     """
     half_width(level)
+    require_laplace(model, "Planning")
     require_count("repeats", repeats, 1)
     sizes = _counts("subjects", subjects, 4 if truth is None else 1)
     if (effect is None) == (truth is None):

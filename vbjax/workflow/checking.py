@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from joblib import cpu_count
 
+from vbjax.core.errors import require_count
 from vbjax.core.fit import Fit, Status
 from vbjax.core.progress import shown
 from vbjax.core.study import Key, Study
@@ -32,6 +33,7 @@ def check(fit: Any, *, seed: int = 0, effort: float = 1.0, progress: bool | None
     """
     if not (isinstance(effort, Real) and 1 <= effort <= LARGEST_EFFORT):
         raise ValueError(f"effort must be a number from 1 to {LARGEST_EFFORT}; got {effort!r}.")
+    require_count("seed", seed, 0)
     if isinstance(fit, Study):
         return _check_study(fit, seed, effort, progress)
     require_fit(fit, "check")
@@ -50,6 +52,8 @@ def _check(fit: Fit, seed: int, effort: float) -> Check:
     else:
         best = modes.Mode(fit.free_energy, *target.prior)
         found, peaks = evidence.without_unknowns(target, random), [best]
+    # A file's F may be relative, or defined otherwise, so the mode above its answer stands for it.
+    lead = best.free_energy - (peaks[0] if fit.status is Status.STORED else fit).free_energy
     common: dict[str, Any] = {
         "free_energy": fit.free_energy,
         "pareto_k": found.pareto_k,
@@ -58,11 +62,11 @@ def _check(fit: Fit, seed: int, effort: float) -> Check:
     }
     if found.problem:
         unchecked = {"unchecked": f"{found.problem} Try a larger effort, or vb.sample."}
-        return Check(findings=unchecked | shortfall(fit, best.free_energy), **common)
+        return Check(findings=unchecked | shortfall(lead), **common)
     draws = Draws.at(fit, target.task, target.full(found.points))
     elsewhere = float(np.mean(modes.mixture(peaks).nearest(found.points) > 0)) if len(peaks) > 1 else 0.0
     return Check(
-        findings=findings(fit, found.log_evidence, draws.belief, elsewhere, best.free_energy),
+        findings=findings(fit, found.log_evidence, draws.belief, elsewhere, lead),
         log_evidence=found.log_evidence,
         standard_error=found.standard_error,
         runs=found.runs,

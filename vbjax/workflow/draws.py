@@ -1,7 +1,6 @@
 """Draws of a model's unknowns, by name, and their passage to and from a sampler's points."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +14,7 @@ from vbjax.core.fit import Fit
 from vbjax.core.links import Marginals, half_width
 from vbjax.core.noise import Precision
 from vbjax.inference.problem import Task
+from vbjax.workflow.vectors import by_element, gaussian_draws, natural, precision_draws, prior_draws, shifted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,24 +35,37 @@ class Draws:
 
     @classmethod
     def of_laplace(cls, fit: Fit, shape: Shape, random: np.random.Generator) -> "Draws":
-        nuisance = getattr(fit, "nuisance", None)
-        return cls(
-            fit,
-            gaussian_draws(fit.posterior, shape, random),
-            {name: precision_draws(noise, shape, random) for name, noise in fit.noise.items()},
-            None if fit.state_noise is None else precision_draws(fit.state_noise, shape, random),
-            None if nuisance is None else gaussian_draws(nuisance, shape, random),
-        )
+        vectors, nuisance = gaussian_draws(fit.posterior, shape, random), getattr(fit, "nuisance", None)
+        return cls._with_drawn_noise(fit, vectors, fit.noise, fit.state_noise, nuisance, random)
 
     @classmethod
     def of_prior(cls, fit: Fit, task: Task, shape: Shape, random: np.random.Generator) -> "Draws":
-        before = replace(fit, noise=fit.noise_prior, state_noise=fit.state_noise_prior)
-        return replace(
-            cls.of_laplace(before, shape, random),
-            fit=fit,
-            vectors=prior_draws(fit.model, fit.prior, shape, random),
-            nuisance=None if task.nuisance is None else gaussian_draws(task.nuisance, shape, random),
-        )
+        vectors = prior_draws(fit.model, fit.prior, shape, random)
+        return cls._with_drawn_noise(fit, vectors, fit.noise_prior, fit.state_noise_prior, task.nuisance, random)
+
+    @classmethod
+    def _with_drawn_noise(
+        cls,
+        fit: Fit,
+        vectors: Floats,
+        noise: dict[str, Precision],
+        state_noise: Precision | None,
+        nuisance: Belief | None,
+        random: np.random.Generator,
+    ) -> "Draws":
+        shape = vectors.shape[:-1]
+        further = None if nuisance is None else gaussian_draws(nuisance, shape, random)
+        if further is not None and state_noise is not None:
+            return cls._of_stochastic_dcm(fit, vectors, further)
+        precisions = {name: precision_draws(own, shape, random) for name, own in noise.items()}
+        of_states = None if state_noise is None else precision_draws(state_noise, shape, random)
+        return cls(fit, vectors, precisions, of_states, further)
+
+    @classmethod
+    def _of_stochastic_dcm(cls, fit: Fit, vectors: Floats, nuisance: Floats) -> "Draws":
+        """Its nuisance is the log precisions: each region's, and then the states'."""
+        *regions, states = np.moveaxis(np.exp(nuisance), -1, 0)
+        return cls(fit, vectors, dict(zip(fit.noise, regions, strict=True)), states, nuisance)
 
     @classmethod
     def at(cls, fit: Fit, task: Task, points: Floats) -> "Draws":
@@ -60,15 +73,16 @@ class Draws:
         coordinates, logs = np.split(points, [len(task.problem.variances)], axis=-1)
         directions = task.prior.principal_axes[0]
         size, names, state_noise, nuisance = directions.shape[1], list(task.noise_prior), None, None
+        vectors = shifted(task.prior, coordinates[..., :size] @ directions.T)
         if axes := _filter_precisions(task):
             names, logs = list(fit.model.sources), axes.offset + coordinates @ axes.directions.T
             state_noise = np.exp(logs[..., -1])
         if task.nuisance is not None:
-            nuisance = _shifted(task.nuisance, coordinates[..., size : size + len(task.nuisance.free)])
-            if fit.state_noise is not None:  # a stochastic DCM, whose precisions these are
-                names, logs, state_noise = list(fit.noise), nuisance, np.exp(nuisance[..., -1])
+            nuisance = shifted(task.nuisance, coordinates[..., size : size + len(task.nuisance.free)])
+            if fit.state_noise is not None:
+                return cls._of_stochastic_dcm(fit, vectors, nuisance)
         noise = {name: np.exp(logs[..., names.index(name)]) for name in fit.noise_prior}
-        return cls(fit, _shifted(task.prior, coordinates[..., :size] @ directions.T), noise, state_noise, nuisance)
+        return cls(fit, vectors, noise, state_noise, nuisance)
 
     def points(self, task: Task) -> Floats:
         """The reverse of `at`."""
@@ -121,78 +135,9 @@ class Draws:
         """The parameters' mean and covariance, in unconstrained space."""
         like, vectors = self.fit.posterior, self.vectors.reshape(-1, self.vectors.shape[-1])
         covariance = np.cov(vectors[:, like.free].T).reshape(like.covariance.shape)
-        return replace(
-            like, vector=_shifted(like, (vectors - like.vector)[:, like.free].mean(0)), covariance=covariance
-        )
+        return replace(like, vector=shifted(like, (vectors - like.vector)[:, like.free].mean(0)), covariance=covariance)
 
 
 def _filter_precisions(task: Task) -> Any:
     """In a stochastic `vb.Model`, the map from coordinates to log precisions: each source's, then the states'."""
     return getattr(getattr(task.problem.predictor, "log_precisions", None), "axes", None)
-
-
-def _shifted(belief: Belief, shifts: Floats) -> Floats:
-    vectors = np.tile(belief.vector, (*shifts.shape[:-1], 1))
-    vectors[..., belief.free] += shifts
-    return vectors
-
-
-def natural(belief: Belief, vectors: Floats) -> dict[str, Floats]:
-    layout, leading = belief.layout, vectors.shape[:-1]
-    return {
-        name: np.asarray(layout.link(name)(vectors[..., layout.slices[name]].reshape(leading + shape)))
-        for name, shape in layout.shapes.items()
-    }
-
-
-def by_element(belief: Belief, vectors: Floats) -> dict[str, Floats]:
-    """Every element in natural units, under its label."""
-    found, leading = dict[str, Floats](), vectors.shape[:-1]
-    for name, values in natural(belief, vectors).items():
-        labels = belief.layout.element_labels(name, values.shape[len(leading) :])
-        found |= dict(zip(labels, np.moveaxis(values.reshape(*leading, -1), -1, 0), strict=True))
-    return found
-
-
-def gaussian_draws(belief: Belief, shape: Shape, random: np.random.Generator) -> Floats:
-    directions, variances = belief.principal_axes
-    return _shifted(belief, random.standard_normal((*shape, len(variances))) * np.sqrt(variances) @ directions.T)
-
-
-def precision_draws(precision: Precision, shape: Shape, random: np.random.Generator) -> Floats:
-    first, second = precision.parameters
-    if precision.family == "gamma":
-        # A vague Gamma puts much of its mass under the smallest float.
-        return np.maximum(random.gamma(first, 1 / second, shape), np.finfo(float).tiny ** 0.5)
-    return precision.value * np.exp(np.sqrt(second) * random.standard_normal(shape))
-
-
-def prior_draws(model: Any, prior: Belief, shape: Shape, random: np.random.Generator) -> Floats:
-    """Unconstrained vectors from the model's own priors, for some of which `prior` may hold only a stand-in."""
-    densities = model.converted_priors.densities if hasattr(model, "converted_priors") else {}
-    return redrawn(prior, gaussian_draws(prior, shape, random), densities, random)
-
-
-def redrawn(prior: Belief, vectors: Floats, wanted: Mapping[str, Any], random: np.random.Generator) -> Floats:
-    """With these parameters drawn afresh, each from a distribution or a value in natural units. Fixed elements stay."""
-    layout, leading, changed = prior.layout, vectors.shape[:-1], vectors.copy()
-    for name, given in wanted.items():
-        link, place = layout.link(name), layout.slices[name]
-        shape = (*leading, *link.natural_shape(layout.shapes[name]))
-        try:
-            if hasattr(given, "sample"):
-                batch = shape[len(leading) : len(shape) - len(given.event_shape)]
-                values = given.expand(batch).sample(jax.random.key(random.integers(2**62)), leading)
-            elif hasattr(given, "scale"):
-                values = given.loc + given.scale * random.standard_normal(shape)
-            else:
-                values = np.broadcast_to(np.asarray(given, float), shape[len(leading) :]) + np.zeros(shape)
-            with np.errstate(all="ignore"):
-                changed[..., place] = np.asarray(link.inverse(values.reshape(shape))).reshape(*leading, -1)
-        except (ValueError, TypeError) as error:
-            raise ValueError(
-                f"Parameter {name!r} has shape {shape[len(leading) :]}, and cannot be drawn: {error}"
-            ) from None
-        if not np.isfinite(changed[..., np.intersect1d(prior.free, np.arange(place.start, place.stop))]).all():
-            raise ValueError(f"Some values given for {name!r} are not inside its prior's range.")
-    return _shifted(prior, (changed - prior.vector)[..., prior.free])

@@ -6,8 +6,11 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from vbjax.core.belief import Belief
 from vbjax.core.errors import require_known
+from vbjax.core.runs import per_run_prior
 from vbjax.dcm.model import DCM
+from vbjax.dcm.priors import parameter_prior
 from vbjax.inference.driver import Search
 from vbjax.inference.mode_rule import ModeRule
 from vbjax.inference.problem import Task
@@ -27,6 +30,13 @@ def is_dcm(model: Any) -> bool:
     if not isinstance(model, Model):
         raise TypeError(f"Expected a vb.Model or a vb.dcm.DCM; got {type(model).__name__}.")
     return False
+
+
+def prior_of(model: Any, data: Any) -> Belief:
+    """With a value of each per-run parameter for each run, and before any confinement to the data's modes."""
+    if is_dcm(model):
+        return parameter_prior(model)
+    return per_run_prior(model.converted_priors.gaussian, model.per_run, len(data.run_lengths))[0]
 
 
 def for_prepared_data(model: Any) -> Any:

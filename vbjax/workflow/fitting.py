@@ -39,10 +39,7 @@ def fit(
     """
     job = Job(search, starts, seed, max_iterations)
     job.add(("", ""), model, data, start)
-    fits = job.run(progress=False)
-    if job.rejected:
-        raise job.rejected["", ""]
-    (result,) = fits.values()
+    (result,) = job.run_all().values()
     if not result.converged:
         warnings.warn(f"The fit did not converge ({result.status}). {result.reason}", FitWarning, stacklevel=2)
     return result

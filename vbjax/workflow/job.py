@@ -33,6 +33,7 @@ class Job:
     def __init__(self, search: str, starts: int, seed: int, max_iterations: int | None) -> None:
         for name, count in ("starts", starts), ("max_iterations", 1 if max_iterations is None else max_iterations):
             require_count(name, count)
+        require_count("seed", seed, 0)
         rules(False, search, max_iterations)  # refuse an unknown search at once
         self.settings: dict[str, Any] = {
             "search": search,
@@ -74,6 +75,13 @@ class Job:
         if latent := [key for key in self.latent if key not in skip]:
             with _latent_turn:
                 fits |= {key: self.latent[key]() for key in shown(latent, len(latent), progress)}
+        return fits
+
+    def run_all(self) -> dict[Key, Fit]:
+        """For callers that need every fit: bad input raises."""
+        fits = self.run(progress=False)
+        for error in self.rejected.values():
+            raise error
         return fits
 
     def restarted(self, fits: dict[Key, Fit], progress: bool | None) -> dict[Key, Fit]:

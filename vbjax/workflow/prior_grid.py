@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vbjax.core.arrays import Integers
+from vbjax.core.arrays import Floats, Integers
 from vbjax.core.belief import Belief
 from vbjax.core.errors import require_known
 from vbjax.core.fit import Fit
@@ -16,7 +16,6 @@ from vbjax.dcm.model import DCM
 from vbjax.dcm.prior_changes import CLASSES, Change, changed_parameters, is_of_noise
 from vbjax.dcm.prior_sets import DEFAULT_PRIORS
 from vbjax.dcm.priors import parameter_prior
-from vbjax.workflow.refitting import with_prior
 
 Value = float | str  # a factor on a variance, or the name of a noise model
 Choice = tuple[tuple[str, Value], ...]  # what differs from the fitted prior, in the grid's order
@@ -73,7 +72,7 @@ def label(choice: Choice) -> str:
 
 def model_under(fit: Fit, choice: Choice) -> Any:
     """The fit's model with these priors."""
-    model, prior = fit.model, own_prior(fit)
+    model = fit.model
     for name, value in choice:
         if isinstance(value, str):
             model = _with_noise(model, value)
@@ -81,13 +80,35 @@ def model_under(fit: Fit, choice: Choice) -> Any:
             changes = _scaled(parameter_prior(model), name, value)
             model = model.replace(prior_changes=model.prior_changes + changes) if changes else model
         else:
-            model = with_prior(model, prior := changed_parameters(prior, _scaled(prior, name, value)))
+            model = _with_scaled(model, name, value)
     return model
 
 
+def _with_scaled(model: Any, name: str, factor: float) -> Any:
+    """A `vb.Model` whose `priors` say what it now assumes, so that it can be read and changed like any other."""
+    prior = model.converted_priors.gaussian
+    factors = np.ones(len(prior.vector))
+    factors[elements(prior, name)] = np.sqrt(factor)
+    changed = {own: scales for own, scales in prior.layout.split(factors).items() if (scales != 1).any()}
+    return model.with_priors(**{own: _widened(model.priors[own], scales) for own, scales in changed.items()})
+
+
+def _widened(prior: Any, factors: Floats) -> Any:
+    """A Gaussian, or a transform of one, with each element's standard deviation multiplied."""
+    import numpyro.distributions as dist  # which a DCM does without
+
+    if isinstance(prior, dist.TransformedDistribution):
+        return dist.TransformedDistribution(_widened(prior.base_dist, factors), prior.transforms)
+    if isinstance(prior, dist.Independent | dist.ExpandedDistribution):
+        return _widened(prior.base_dist, factors)
+    if isinstance(prior, dist.MultivariateNormal):
+        return dist.MultivariateNormal(prior.loc, scale_tril=factors[..., None] * prior.scale_tril)
+    return type(prior)(prior.loc, prior.scale * factors)
+
+
 def own_prior(fit: Fit) -> Belief:
-    """Before any confinement to the data's modes."""
-    return parameter_prior(fit.model) if isinstance(fit.model, DCM) else fit.prior
+    """Of one run, and before any confinement to the data's modes."""
+    return parameter_prior(fit.model) if isinstance(fit.model, DCM) else fit.model.converted_priors.gaussian
 
 
 def elements(prior: Belief, name: str) -> Integers:

@@ -1,6 +1,6 @@
 """`search_priors`: the evidence for other priors, and what they would do to the conclusions."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -17,16 +17,15 @@ from vbjax.group.estimates import Estimate, Names, require_gaussian
 from vbjax.group.reduction import reduce
 from vbjax.inference.driver import CLEAR_GAIN
 from vbjax.workflow import prior_grid
+from vbjax.workflow.families import prior_of
 from vbjax.workflow.fitting import warn_of_failures
 from vbjax.workflow.job import Job
 from vbjax.workflow.prior_grid import Choice, Grid
 from vbjax.workflow.prior_results import Outcome, PriorSearch, Questions, total_evidence
-from vbjax.workflow.refitting import require_refittable
+from vbjax.workflow.reopening import require_laplace, require_model
 
 MOST_PASSES = 3
-LARGEST_SHIFT = (
-    1.0  # posterior standard deviations, jointly; reduction is trusted only so near the point that was fitted
-)
+LARGEST_SHIFT = 1.0  # posterior standard deviations, jointly; reduction is trusted only so near the fit
 ONLY = "subject", "model"
 
 
@@ -60,7 +59,7 @@ def search_priors(
     for _ in range(MOST_PASSES):
         if not any([walk.scan(name) for name in shown(axes, len(axes), progress)]):  # noqa: C419 (scan every axis)
             break
-    models = {name: prior_grid.model_under(fit, walk.centre) for (_, name), fit in reversed(originals.items())}
+    models = {name: walk.model(walk.centre, (subject, name)) for subject, name in reversed(originals)}
     return PriorSearch(axes, walk.tried, walk.centre, dict(reversed(models.items())), questions)
 
 
@@ -77,17 +76,22 @@ def _by_key(fits: Any) -> dict[Key, Fit]:
     checked = {}
     for key, fit in entries.items():
         name = "The fit" if key == ONLY else f"The fit of {key!r}"
-        if isinstance(fit, str) and isinstance(fits, Study):
-            raise ValueError(f"{name} is absent; leave it out with study.select. {fit}")
+        if isinstance(fit, str | None) and isinstance(fits, Study):
+            raise ValueError(f"{name} is absent; leave it out with study.select. {fit or ''}")
+        require_laplace(fit, "search_priors")
         if not isinstance(fit, Fit):
             raise TypeError(f"search_priors needs a fit of a DCM or a vb.Model, or a study; got {type(fit).__name__}.")
         require_gaussian(fit, name)
-        require_refittable(fit)
+        require_model(fit)
         checked[key] = fit
     if len({(isinstance(fit.model, DCM), getattr(fit.model, "spectral", False)) for fit in checked.values()}) != 1:
         raise ValueError(
             "search_priors needs at least one fit, and all of one kind: task DCM, spectral DCM or vb.Model."
         )
+    for model in {id(fit.model): fit.model for fit in checked.values() if not isinstance(fit.model, DCM)}.values():
+        stated, held = (own.converted_priors.gaussian for own in (model.with_priors(), model))
+        if not np.array_equal(stated.full_covariance, held.full_covariance):
+            raise ValueError("These fits were made under a group's prior; search over the priors of the first fits.")
     return checked
 
 
@@ -99,9 +103,7 @@ class _Walk:
         # Subjects that share a model share its variants, so that each is prepared once.
         self._examples = {id(fit.model): fit for fit in originals.values()}
         self._models = cache(lambda identity, choice: prior_grid.model_under(self._examples[identity], choice))
-        self._prior = cache(
-            lambda model: parameter_prior(model) if isinstance(model, DCM) else model.converted_priors.gaussian
-        )
+        self._dcm_prior = cache(parameter_prior)
         self.centre: Choice = ()
         # Even these are fitted again: a search that stopped near the mode would hand its last gain to all other priors.
         self.fitted = self._fit({((), key): fit for key, fit in originals.items()})[()]
@@ -134,7 +136,7 @@ class _Walk:
             refitted = _outcomes(fitted.get(choice, {}))
             self.tried[choice] = {key: reduced[choice, key] or refitted[key] for key in self.fitted}
 
-    def _model(self, choice: Choice, key: Key) -> Any:
+    def model(self, choice: Choice, key: Key) -> Any:
         return self._models(id(self.originals[key].model), choice)
 
     def _reduced(self, choice: Choice, key: Key) -> Outcome | None:
@@ -144,7 +146,8 @@ class _Walk:
             return None
         if not self.may_reduce or getattr(fit.model, "is_confined_to_modes", False):
             return None
-        prior = self._prior(self._model(choice, key))
+        model = self.model(choice, key)
+        prior = self._dcm_prior(model) if isinstance(model, DCM) else prior_of(model, fit.data)
         if (np.diag(prior.covariance) > np.diag(fit.prior.covariance)).any() or not fit.converged:
             return None
         estimate = reduce(fit, [prior])[0]
@@ -156,16 +159,11 @@ class _Walk:
         """Always to the mode: SPM's ascent stops where its path leaves it, which would blur small differences in F."""
         job = Job("mode", 1, 0, None)
         for (choice, key), start in starts.items():
-            job.add_again((key, choice), self._model(choice, key), self.originals[key].data, start)
-        fits = job.run(progress=False)
-        for error in job.rejected.values():
-            raise error
-        found: dict[Choice, dict[Key, Fit]] = {}
-        named: dict[tuple[Hashable, Hashable], Fit | str] = {}
+            job.add_again((key, choice), self.model(choice, key), self.originals[key].data, start)
+        fits, found, named = job.run_all(), dict[Choice, dict[Key, Fit]](), dict[Key, Fit]()
         for choice, key in starts:
-            found.setdefault(choice, {})[key] = named[key[0], f"{key[1]} ({prior_grid.label(choice)})"] = fits[
-                key, choice
-            ]
+            found.setdefault(choice, {})[key] = fits[key, choice]
+            named[key[0], f"{key[1]} ({prior_grid.label(choice)})"] = fits[key, choice]
         warn_of_failures(Study(named))
         return found
 

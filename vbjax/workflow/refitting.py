@@ -13,7 +13,9 @@ from vbjax.core.study import Key, Study
 from vbjax.dcm.model import DCM
 from vbjax.group.empirical_bayes import PEB
 from vbjax.group.reduction import Reduction
-from vbjax.workflow.fitting import Job, warn_of_failures
+from vbjax.workflow.fitting import warn_of_failures
+from vbjax.workflow.job import Job
+from vbjax.workflow.reopening import require_model
 
 
 def check_reduction(reduction: Reduction, models: Sequence[Hashable] | None = None, *, best: int = 8) -> pd.DataFrame:
@@ -68,22 +70,13 @@ def under_priors(wanted: Mapping[Key, tuple[Fit, Belief]], also_cold: bool = Fal
     job = Job(settings.get("search", "default"), 1, 0, settings.get("max_iterations"))
     models: dict[tuple[Any, Belief], Any] = {}  # a model that subjects share is traced once
     for key, (fit, prior) in wanted.items():
-        require_refittable(fit)
+        require_model(fit)
         if (fit.model, prior) not in models:
             models[fit.model, prior] = with_prior(fit.model, prior)
         for start in [fit, None][: 1 + also_cold]:
             job.add_again(key, models[fit.model, prior], fit.data, start)
-    fits = job.run(progress=False)
-    for error in job.rejected.values():
-        raise error
+    fits = job.run_all()
     return Study({key: fits[key] for key in wanted})
-
-
-def require_refittable(fit: Any) -> None:
-    if getattr(fit, "model", None) is None:
-        raise ValueError("Refitting needs a fit with its model and data; after vb.load, pass it model=.")
-    if getattr(fit, "convention", "DCM12") != "DCM12":
-        raise ValueError("This fit follows an older DCM convention; fit its model with vb.fit first.")
 
 
 def with_prior(model: Any, prior: Belief) -> Any:

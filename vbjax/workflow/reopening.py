@@ -1,4 +1,4 @@
-"""From a fit back to the problem that it solved, for the verbs that sample it."""
+"""From a fit back to the problem that it solved, for the verbs that sample it or solve it again."""
 
 from typing import Any
 
@@ -34,17 +34,25 @@ def require_answer(fit: Fit) -> None:
         raise ValueError(f"The fit failed, so it has no posterior. {fit.reason}")
 
 
+def require_model(fit: Any) -> None:
+    if getattr(fit, "model", None) is None:
+        raise ValueError(
+            "This needs a fit with its model and data. A file does not hold your model's functions; load it with "
+            "vb.load(path, model=...)."
+        )
+    if getattr(fit, "convention", "DCM12") != "DCM12":
+        raise ValueError("This fit follows an older DCM convention; fit its model with vb.fit.")
+
+
 def task_of(fit: Fit) -> Task:
     """It starts at the fit's answer."""
     require_answer(fit)
-    if fit.model is None:
-        raise ValueError("A file does not hold your model's functions; load it with vb.load(path, model=...).")
-    if getattr(fit, "convention", "DCM12") != "DCM12" or not fit.noise.keys() >= fit.noise_prior.keys():
-        raise ValueError(
-            "This stored fit is incomplete, or follows an older DCM convention; fit its model with vb.fit."
-        )
+    require_model(fit)
     with_checked_model(fit, fit.model)  # the user may since have edited a global that the model reads
     task = Tasks()(for_prepared_data(fit.model), fit.data)
+    has_nuisance = getattr(fit, "nuisance", None) is not None
+    if not fit.noise.keys() >= fit.noise_prior.keys() or has_nuisance != (task.nuisance is not None):
+        raise ValueError("This stored fit does not hold all that its model says of the noise; fit it with vb.fit.")
     if task.prior.layout.labels != fit.prior.layout.labels or not np.allclose(
         task.prior.full_covariance, fit.prior.full_covariance, atol=1e-12
     ):

@@ -115,7 +115,7 @@ def sample(
         draws, warmup: for each chain.
         target_accept: nearer 1 takes shorter steps, which cures divergences.
     """
-    for name, count, least in ("draws", draws, 4), ("warmup", warmup, 0), ("chains", chains, 1):
+    for name, count, least in ("draws", draws, 4), ("warmup", warmup, 0), ("chains", chains, 1), ("seed", seed, 0):
         require_count(name, count, least)
     if not 0 < target_accept < 1:
         raise ValueError(f"target_accept is a probability between 0 and 1; got {target_accept!r}.")

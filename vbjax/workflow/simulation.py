@@ -6,10 +6,11 @@ from typing import Any
 from vbjax.core import runs
 from vbjax.core.arrays import Floats
 from vbjax.core.draws import ByName
+from vbjax.core.errors import require_count
 from vbjax.core.latent import LatentModel
 from vbjax.dcm import simulation as dcm_simulation
-from vbjax.workflow.families import is_dcm
-from vbjax.workflow.simulators import Feedback, complete_vector, simulator
+from vbjax.workflow.families import is_dcm, prior_of
+from vbjax.workflow.simulators import Feedback, Options, complete_vector, simulator
 
 
 def predict(model: Any, parameters: Mapping[str, Any], data: Any) -> dict[str, Floats]:
@@ -21,8 +22,7 @@ def predict(model: Any, parameters: Mapping[str, Any], data: Any) -> dict[str, F
     from vbjax.inference.user import design, simulation
 
     data = design.prepared(model, data)
-    prior, _ = runs.per_run_prior(model.converted_priors.gaussian, model.per_run, len(data.run_lengths))
-    return simulation.predict(model, complete_vector(prior, parameters), data)
+    return simulation.predict(model, complete_vector(prior_of(model, data), parameters), data)
 
 
 def simulate(
@@ -55,14 +55,11 @@ def simulate(
             as a reward. `evolve` sees those, and they are returned with the data.
         replay: states that no input depends on the choices, so that the inputs can be used again without feedback.
     """
+    require_count("seed", seed, 0)
+    options = Options(precision, state_precision, snr, autocorrelation, feedback, replay)
     if isinstance(model, LatentModel):
-        if replay or any(option is not None for option in (precision, state_precision, snr, autocorrelation, feedback)):
+        if any(given is not default for given, default in zip(options, Options(), strict=True)):
             raise TypeError("GFA and mDLAG take only a seed; their noise is the parameter 'noise_sd'.")
         return model.simulate(parameters, data, seed)
-    noise: dict[str, Any] = {
-        "precision": precision,
-        "state_precision": state_precision,
-        "autocorrelation": autocorrelation,
-    }
-    result = simulator(model, data, snr=snr, feedback=feedback, replay=replay, **noise).one(parameters, seed)
+    result = simulator(model, data, options).one(parameters, seed)
     return runs.split(result) if isinstance(data, list | tuple) and not is_dcm(model) else result

@@ -2,66 +2,55 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vbjax.core.arrays import Floats, Integers
+from vbjax.core.belief import Belief
 from vbjax.core.data import Data
 from vbjax.core.draws import ByName, given_sd, with_gaps_of
 from vbjax.core.errors import listed
-from vbjax.core.runs import per_run_prior
-from vbjax.dcm import priors
 from vbjax.dcm import simulation as dcm_simulation
 from vbjax.dcm.noise import NoiseModel
 from vbjax.dcm.options import CHOICE
 from vbjax.dcm.variants import as_recording, named
-from vbjax.workflow.draws import gaussian_draws, precision_draws
-from vbjax.workflow.families import is_dcm
+from vbjax.workflow.families import is_dcm, prior_of
+from vbjax.workflow.vectors import gaussian_draws, precision_draws
 
 Feedback = Callable[[Mapping[str, Any], Any], Mapping[str, Any]] | None
 
 
-def simulator(
-    model: Any,
-    design: Any,
-    *,
-    precision: ByName = None,
-    state_precision: float | None = None,
-    snr: float | None = None,
-    autocorrelation: Any = None,
-    feedback: Feedback = None,
-    replay: bool = False,
-) -> Any:
-    if is_dcm(model):
-        if feedback is not None:
-            raise ValueError("A DCM takes no feedback.")
-        return DCMSimulator(model, design, precision, snr, autocorrelation, state_precision)
-    if snr is not None or autocorrelation is not None:
-        raise ValueError("snr and autocorrelation are for a DCM; give this model's noise as precision.")
-    return UserSimulator(model, design, precision, state_precision, feedback, replay)
+class Options(NamedTuple):
+    """Those of `vb.simulate`."""
+
+    precision: ByName = None
+    state_precision: float | None = None
+    snr: float | None = None
+    autocorrelation: Any = None
+    feedback: Feedback = None
+    replay: bool = False
+
+
+def simulator(model: Any, design: Any, options: Options) -> Any:
+    return (DCMSimulator if is_dcm(model) else UserSimulator)(model, design, options)
 
 
 class UserSimulator:
-    def __init__(
-        self,
-        model: Any,
-        design: Any,
-        precision: ByName,
-        state_precision: float | None,
-        feedback: Feedback,
-        replay: bool,
-    ) -> None:
+    def __init__(self, model: Any, design: Any, options: Options) -> None:
         from vbjax.inference.user import design as designs
         from vbjax.inference.user.simulation import frozen_for
 
+        if options.snr is not None or options.autocorrelation is not None:
+            raise ValueError("snr and autocorrelation are for a DCM; give this model's noise as precision.")
         self.model, self.design = model, designs.prepared(model, design)
-        self.frozen = frozen_for(model, self.design, feedback)
-        self.prior = per_run_prior(model.converted_priors.gaussian, model.per_run, len(self.design.run_lengths))[0]
-        if not replay:
+        self.frozen = frozen_for(model, self.design, options.feedback)
+        self.prior = prior_of(model, self.design)
+        if not options.replay:
             self._warn_of_replay()
         gaussians = {name: source for name, source in model.sources.items() if source.family == "gaussian"}
-        sds = given_sd(precision, list(gaussians), "Gaussian source")
+        sds = given_sd(options.precision, list(gaussians), "Gaussian source")
+        state_precision = options.state_precision
         # By source and then for the states: the stated prior of the noise, where no size is given for it.
         self.stated = [
             None if name in sds else getattr(own, "stated_prior", None) for name, own in model.sources.items()
@@ -128,7 +117,7 @@ class UserSimulator:
             )
 
 
-def complete_vector(prior: Any, parameters: Mapping[str, Any]) -> Floats:
+def complete_vector(prior: Belief, parameters: Mapping[str, Any]) -> Floats:
     vector = prior.vector_with(parameters, "parameters")
     if absent := [name for name, sd in prior.sd.items() if sd.any() and name not in parameters]:
         raise ValueError(f"parameters has no value for {listed(absent)}.")
@@ -136,24 +125,15 @@ def complete_vector(prior: Any, parameters: Mapping[str, Any]) -> Floats:
 
 
 class DCMSimulator:
-    def __init__(
-        self,
-        model: Any,
-        design: Any,
-        precision: ByName,
-        snr: float | None,
-        autocorrelation: Any,
-        state_precision: float | None,
-    ) -> None:
+    def __init__(self, model: Any, design: Any, options: Options) -> None:
+        if options.feedback is not None:
+            raise ValueError("A DCM takes no feedback.")
         self.given, self.design = design, as_recording(design)
         self.model = named(model, self.design.regions, tuple(self.design.inputs))
-        self.prior = priors.parameter_prior(self.model)
+        self.prior = prior_of(self.model, self.design)
         self.classes = {name: 2 for name, kind, _ in model.responses if kind == CHOICE}
-        self.noise: dict[str, Any] = {
-            "precision": precision,
-            "snr": snr,
-            "autocorrelation": autocorrelation,
-            "state_precision": state_precision,
+        self.noise = {
+            name: getattr(options, name) for name in ("precision", "state_precision", "snr", "autocorrelation")
         }
 
     def one(self, parameters: Mapping[str, Any], seed: int) -> Any:

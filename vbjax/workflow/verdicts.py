@@ -101,18 +101,16 @@ class Check:
         return "\n".join([f"Check: {self.verdict}.{numbers * self.usable}", *lines, self.advice])
 
 
-def shortfall(fit: Fit, best_free_energy: float) -> dict[str, str]:
-    """What the searches show, even if sampling fails."""
-    if is_relative(fit) or not (lead := best_free_energy - fit.free_energy) > EVIDENCE_ERROR:
+def shortfall(lead: float) -> dict[str, str]:
+    """What the searches show, even if sampling fails. `lead` is the best mode's F less the fit's."""
+    if not lead > EVIDENCE_ERROR:
         return {}
     return {"modes": f"The fit missed a mode whose F is {lead:.1f} nats higher."}
 
 
-def findings(
-    fit: Fit, log_evidence: float, sampled: Belief, elsewhere: float, best_free_energy: float
-) -> dict[str, str]:
+def findings(fit: Fit, log_evidence: float, sampled: Belief, elsewhere: float, lead: float) -> dict[str, str]:
     """`elsewhere` is the posterior's share in other modes than the fit's."""
-    found, laplace = shortfall(fit, best_free_energy), fit.posterior
+    found, laplace = shortfall(lead), fit.posterior
     if elsewhere > ELSEWHERE:
         text = f"The posterior has more than one mode, and {elsewhere:.0%} of it lies outside the fit's."
         found["modes"] = " ".join([text, *found.values()])

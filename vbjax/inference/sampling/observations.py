@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.stats import norm
 
+from vbjax.core.sources import Source
 from vbjax.inference.problem import Problem
 from vbjax.inference.user import steps
 from vbjax.inference.user.design import Design
@@ -50,8 +51,18 @@ def _observe(problem: Problem, point: Array, seed: Array, path: Any) -> BySource
             sd = jnp.exp(-logs[names.index(name)] / 2)
             found[name] = norm.logpdf(values, prediction, sd), prediction + sd * jax.random.normal(own, values.shape)
         else:
-            found[name] = source.log_likelihood(prediction, values), source.draw(own, prediction).astype(values.dtype)
+            found[name] = (
+                source.log_likelihood(prediction, values),
+                _drawn(source, own, prediction).astype(values.dtype),
+            )
     return found
+
+
+def _drawn(source: Source, key: Array, predictions: Array) -> Array:
+    """A source draws one step at a time, as in a simulation."""
+    by_step = predictions.reshape(-1, *predictions.shape[2:])
+    drawn = lax.map(lambda step: source.draw(*step), (jax.random.split(key, len(by_step)), by_step))
+    return drawn.reshape(*predictions.shape[:2], *drawn.shape[1:])
 
 
 def _smoothed_path(functions: Functions, precisions: Array, parameters: Array, design: Design, keys: Array) -> Array:
