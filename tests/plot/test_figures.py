@@ -65,3 +65,18 @@ def test_every_report_on_a_model_with_four_sources_is_drawn():
         figures[2].axes[5].lines[0].get_ydata(), vb.diagnose(fit).autocorrelation["y1"][1:31, 0]
     )
     np.testing.assert_array_equal(figures[3].axes[-1].lines[1].get_ydata(), found.states["x[0]"].mean[:, 0])
+
+
+def test_a_diffusion_s_choices_and_times_are_named_and_never_share_an_axis():
+    model, truth = vb.behaviour.drift_diffusion(), {"drift": 1, "boundary": 2.5, "bias": 0.5, "non_decision": 1}
+    fit = vb.fit(model, vb.simulate(model, truth, vb.Data({}, {"trial": np.arange(40)})))
+    assert [axes.get_ylabel().split("\n")[1] for axes in vb.plot.fit(fit).axes[:2]] == ["choice", "time (s)"]
+    figure = vb.plot.diagnostics(fit)
+    assert figure.axes[0].lines[0].get_ydata().mean() == pytest.approx(fit.data["response"][:, 0].mean())
+    assert "nan" not in figure.get_suptitle()
+
+
+@pytest.mark.parametrize("name", sorted(set(vb.plot.__all__) - {"evidence", "families"}))
+def test_every_figure_says_what_it_needs(name):
+    with pytest.raises(TypeError, match=r"This figure needs .*; got dict"):
+        getattr(vb.plot, name)({})

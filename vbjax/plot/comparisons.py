@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from vbjax.group.comparison import Comparison
 from vbjax.group.second_level_models import EffectComparison
-from vbjax.plot.style import BLUE, GREY, VERMILION, open_frame, plain
+from vbjax.plot.style import BLUE, GREY, VERMILION, open_frame, plain, require
 
 SHOWN = 16
 
@@ -19,8 +19,7 @@ def comparison(result: Comparison, most: int = SHOWN) -> Figure:
 
     If there are more than `most` models, the commonest and the fixed-effects winner are shown.
     """
-    if not isinstance(result, Comparison):
-        raise TypeError(f"Expected the result of vb.compare; got {type(result).__name__}.")
+    require(result, Comparison, "the result of vb.compare")
     table = result.summary()
     total = len(table)
     if total > most:
@@ -48,8 +47,7 @@ def families(result: Comparison) -> Figure:
 
 def effect_models(result: EffectComparison, most: int = SHOWN) -> Figure:
     """The probability of each second-level model, for each covariate."""
-    if not isinstance(result, EffectComparison):
-        raise TypeError(f"Expected the result of group.compare(models); got {type(result).__name__}.")
+    require(result, EffectComparison, "the result of group.compare(models)")
     table = result.probability
     table = table[table.max(axis=1).rank(ascending=False, method="first") <= most]
     figure, panels = row_panels(table.index, table.shape[1])

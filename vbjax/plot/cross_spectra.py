@@ -7,11 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from vbjax.core.errors import require_known
-from vbjax.core.fit import Status
 from vbjax.dcm.checks import check
 from vbjax.dcm.spectral.features import SPECTRA
 from vbjax.dcm.spectral.result import SpectralFit
-from vbjax.plot.style import BLUE, GREY, open_frame, plain
+from vbjax.plot.style import BLUE, GREY, open_frame, plain, require
 
 MOST_REGIONS = 8
 
@@ -22,10 +21,7 @@ def spectra(fit: SpectralFit, regions: Sequence[str] | None = None) -> Figure:
     Args:
         regions: those to show; by default the first eight.
     """
-    if not isinstance(fit, SpectralFit):
-        raise TypeError(f"plot.spectra needs the fit of a DCM with spectral=True; got {type(fit).__name__}.")
-    if fit.status is Status.FAILED:
-        raise ValueError(f"A failed fit has nothing to plot. {fit.reason}")
+    require(fit, SpectralFit, "the fit of a DCM with spectral=True")
     names = fit.regions[:MOST_REGIONS] if regions is None else [regions] if isinstance(regions, str) else regions
     require_known(names, fit.regions, "region", "plot.spectra")
     if not len(names):

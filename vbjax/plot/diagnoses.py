@@ -9,20 +9,21 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from vbjax.core.arrays import elements
-from vbjax.core.fit import Fit, Status
+from vbjax.core.fit import Fit
 from vbjax.core.links import half_width
 from vbjax.core.noise import Precision
 from vbjax.diagnostics.goodness import Diagnostics, assess
 from vbjax.diagnostics.kernels import Kernels
-from vbjax.plot.style import BLUE, GREY, MOST_SERIES, VERMILION, mark_runs, open_frame, plain
+from vbjax.plot.style import BLUE, DIFFUSION_SERIES, GREY, MOST_SERIES, VERMILION, mark_runs, open_frame, plain, require
 
 MOST_LAGS, MOST_INPUTS = 30, 6
 
 
 def states(fit: Fit) -> Figure:
     """Each state with its 90% interval."""
-    if fit.states is None or fit.state_sd is None or fit.status is Status.FAILED:
-        raise ValueError("This fit has no states: its model is static, or it failed.")
+    require(fit, Fit, "one fit of a model with states")
+    if fit.states is None or fit.state_sd is None:
+        raise ValueError("This fit has no states: it needs a vb.Model with evolve, or a stochastic DCM.")
     means, sds = (list(elements({"x": part}).items())[:MOST_SERIES] for part in (fit.states, fit.state_sd))
     figure, panels = plt.subplots(
         len(means), sharex=True, squeeze=False, figsize=(9, 0.9 + 1.4 * len(means)), layout="constrained"
@@ -47,8 +48,9 @@ def states(fit: Fit) -> Figure:
 
 def diagnostics(fit: Fit) -> Figure:
     """A row for each source: data against predictions, residual autocorrelation, scores and the noise precision."""
-    if not fit.prediction_sd or fit.status is Status.FAILED:
-        raise ValueError("This needs a fit of a vb.Model that did not fail; for a DCM use vb.plot.fit.")
+    require(fit, Fit, "one fit of a vb.Model")
+    if not fit.prediction_sd:
+        raise ValueError("This figure needs a fit of a vb.Model; for a DCM use vb.plot.fit.")
     found, count = assess(fit), len(fit.prediction)
     figure, panels = plt.subplots(count, 4, squeeze=False, figsize=(13, 0.7 + 2.6 * count), layout="constrained")
     for (against, lagged, scores, noise), name in zip(panels, fit.prediction, strict=True):
@@ -57,6 +59,8 @@ def diagnostics(fit: Fit) -> Figure:
         bound = half_width(0.95) / np.sqrt(np.count_nonzero(~np.isnan(fit.residuals[name]), axis=0).min().clip(1))
         lagged.axhspan(-bound, bound, color=GREY, alpha=0.2, linewidth=0)
         lagged.plot(1 + np.arange(len(lags)), lags.reshape(len(lags), fit.residuals[name][0].size), ".-", linewidth=0.8)
+        if fit.families.get(name) == "wiener":
+            lagged.legend(lagged.lines, DIFFUSION_SERIES, frameon=False, fontsize=8)
         lagged.set(xlabel="Lag (steps)", title="Residual autocorrelation")
         values = {
             "-2 log likelihood": -2 * found.log_likelihood[name],
@@ -76,16 +80,17 @@ def diagnostics(fit: Fit) -> Figure:
     for axes in panels.flat:
         axes.title.set_fontsize(10)
         open_frame(axes)
-    figure.suptitle(
-        f"F = {fit.free_energy:.2f}; probability of the null model {found.null_probability:.2g}", fontsize=11
-    )
+    null = f"; probability of the null model {found.null_probability:.2g}" * bool(np.isfinite(found.null_probability))
+    figure.suptitle(f"F = {fit.free_energy:.2f}{null}", fontsize=11)
     return figure
 
 
 def _draw_against(axes: Axes, fit: Fit, name: str, found: Diagnostics) -> None:
-    predicted, observed = fit.prediction[name].ravel(), fit.observed(name).ravel()
+    predicted, observed, family = fit.prediction[name], fit.observed(name), fit.families.get(name)
+    if family == "wiener":  # the choices, which the figures in the title are about
+        predicted, observed = predicted[..., 0], observed[..., 0]
     predicted, observed = predicted[~np.isnan(observed)], observed[~np.isnan(observed)]
-    if fit.families.get(name) in ("bernoulli", "categorical"):  # frequencies, in groups of equal size
+    if family in ("bernoulli", "categorical", "wiener"):  # frequencies, in groups of equal size
         groups = np.array_split(np.argsort(predicted), min(8, len(predicted)))
         predicted, observed = (np.array([part[group].mean() for group in groups]) for part in (predicted, observed))
     axes.plot(predicted, observed, ".", color=BLUE, markersize=4 if len(observed) > 8 else 9)
@@ -115,6 +120,7 @@ def _draw_precision(axes: Axes, prior: Precision | None, posterior: Precision | 
 
 def kernels(found: Kernels) -> Figure:
     """From `vb.kernels`: a row for each source and state, and a column for each input, with 90% intervals."""
+    require(found, Kernels, "the result of vb.kernels")
     rows = [
         (label, [("observed", own, GREY), ("predicted", found.predicted[label], BLUE)])
         for label, own in found.observed.items()

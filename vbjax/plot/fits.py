@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vbjax.core.arrays import Floats, elements
-from vbjax.core.fit import Fit, Result, Status
+from vbjax.core.fit import Fit, Result
 from vbjax.dcm.checks import check
 from vbjax.dcm.recording import SOURCE
 from vbjax.dcm.result import DCMFit
 from vbjax.dcm.spectral.result import SpectralFit
 from vbjax.plot.cross_spectra import spectra
-from vbjax.plot.style import BLUE, DIVERGING, GREY, MOST_SERIES, mark_runs, open_frame, plain
+from vbjax.plot.style import BLUE, DIFFUSION_SERIES, DIVERGING, GREY, MOST_SERIES, mark_runs, open_frame, plain, require
 
 MOST_LABELS = 60
 
@@ -24,14 +24,11 @@ def fit(result: Any) -> Figure:
 
     A spectral DCM shows its spectra, and GFA or mDLAG their involvement.
     """
-    if not isinstance(result, Result):
-        raise TypeError(f"plot.fit needs one fit, such as study[subject, model]; got {type(result).__name__}.")
-    if result.status is Status.FAILED:
-        raise ValueError(f"A failed fit has nothing to plot. {result.reason}")
+    require(result, Result, "one fit, such as study[subject, model]")
     if not isinstance(result, Fit):
         from vbjax.plot.latent_fits import involvement
 
-        return involvement(result)  # type: ignore[arg-type]
+        return involvement(result)
     if isinstance(result, SpectralFit):
         return spectra(result)
     table, title = result.summary(), f"F = {result.free_energy:.2f}, {result.status}"
@@ -87,7 +84,9 @@ def _series(result: Fit) -> dict[str, tuple[Floats, ...]]:
             continue
         interval = result.interval(source) if source in result.prediction_sd else ()
         parts = [elements({source: part}) for part in (predicted + result.residuals[source], predicted, *interval)]
-        names = result.regions if isinstance(result, DCMFit) else parts[0]
+        names = list(result.regions if isinstance(result, DCMFit) else parts[0])
+        if result.families.get(source) == "wiener":
+            names = [f"{source}:\n{column}" for column in DIFFUSION_SERIES]
         series |= dict(zip(names, zip(*(part.values() for part in parts), strict=True), strict=True))
     return series
 

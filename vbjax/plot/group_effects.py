@@ -13,7 +13,7 @@ from vbjax.group.estimates import Names
 from vbjax.group.prediction import Prediction
 from vbjax.plot.comparisons import row_panels
 from vbjax.plot.networks import draw
-from vbjax.plot.style import BLUE, GREY, open_frame, plain
+from vbjax.plot.style import BLUE, GREY, open_frame, plain, require
 
 
 def effects(group: Effects, covariates: Names | None = None, level: float = 0.95) -> Figure:
@@ -53,8 +53,7 @@ def effect_network(group: Effects, covariate: str = INTERCEPT, level: float = 0.
 
 
 def _covariates(group: Effects, covariates: Names | None) -> list[str]:
-    if not isinstance(group, Effects):
-        raise TypeError(f"Expected the result of vb.peb, or an average of its effects; got {type(group).__name__}.")
+    require(group, Effects, "the result of vb.peb, or an average of its effects")
     names = group.covariates if covariates is None else covariates
     names = [names] if isinstance(names, str) else list(names)
     require_known(names, group.covariates, "covariate", "the design")
@@ -63,8 +62,7 @@ def _covariates(group: Effects, covariates: Names | None) -> list[str]:
 
 def leave_one_out(prediction: Prediction, level: float = 0.9, axes: Axes | None = None) -> Figure:
     """Each person's predicted covariate against the actual one, with its interval and the line of equality."""
-    if not isinstance(prediction, Prediction):
-        raise TypeError(f"Expected the result of group.leave_one_out(); got {type(prediction).__name__}.")
+    require(prediction, Prediction, "the result of group.leave_one_out()")
     table, name = prediction.summary(level), plain(prediction.covariate)
     axes = axes or plt.subplots(figsize=(4.8, 4.2), layout="constrained")[1]
     axes.vlines(table.actual, table.lower, table.upper, color=GREY, linewidth=0.6, alpha=0.6)

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from vbjax.gfa.result import GFAFit
 from vbjax.mdlag.result import MDLAGFit
-from vbjax.plot.style import BLUE, DIVERGING, GREY, MOST_SERIES, PALETTE, open_frame, plain
+from vbjax.plot.style import BLUE, DIVERGING, GREY, MOST_SERIES, PALETTE, open_frame, plain, require
 
 MOST_LABELS, MOST_SAMPLES = 30, 200
 
@@ -23,7 +23,7 @@ def elbo(fit: GFAFit) -> Figure:
     rounds = np.arange(1, fit.iterations + 1)
     top.plot(rounds, fit.trace - fit.free_energy, color=BLUE, marker=".")
     top.set_yscale("symlog", linthresh=1)
-    top.set(ylabel="Less the last (nats)", title=f"ELBO = {fit.free_energy:.2f}, {fit.status}")
+    top.set(ylabel="ELBO less the final one (nats)", title=f"ELBO = {fit.free_energy:.2f}, {fit.status}")
     bottom.step(rounds, fit.latent_trace, color=GREY, where="mid")
     bottom.set(xlabel="Round", ylabel="Latents", ylim=(0, fit.latent_trace.max() + 1))
     for axis in bottom.xaxis, bottom.yaxis:
@@ -91,7 +91,8 @@ def delays(fit: MDLAGFit, intervals: Any = None) -> Figure:
             axes.annotate(latent, (delay, timescales[latent]), xytext=(4, 4), textcoords="offset points", fontsize=8)
     axes.axvline(0, color="black", linewidth=0.6)
     reach = max(map(abs, axes.get_xlim()))
-    axes.set(xlabel="Delay (positive: the first group leads)", ylabel="Timescale", xlim=(-reach, reach))
+    label = f"Delay (positive: the first of the pair leads; a bin is {fit.bin_width:g})"
+    axes.set(xlabel=label, ylabel="Timescale", xlim=(-reach, reach))
     axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     if not gaps:
         axes.set_title("No latent is shared")
@@ -134,8 +135,6 @@ def trajectories(fit: GFAFit, data: Any = None, trials: Sequence[int] = (0, 1, 2
 
 
 def _require(fit: Any, kind: type[GFAFit], with_latents: bool = True) -> None:
-    if not isinstance(fit, kind):
-        needed = "an mDLAG" if kind is MDLAGFit else "a GFA or mDLAG"
-        raise TypeError(f"This figure needs {needed} fit; got {type(fit).__name__}.")
+    require(fit, kind, "an mDLAG fit" if kind is MDLAGFit else "a GFA or mDLAG fit")
     if with_latents and not fit.latent_count:
         raise ValueError("The fit has no latents to plot.")

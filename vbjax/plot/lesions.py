@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from vbjax.dcm.lesions import Lesion
-from vbjax.plot.style import BLUE, GREY, VERMILION, open_frame, plain
+from vbjax.plot.style import BLUE, GREY, VERMILION, open_frame, plain, require
 
 
 def lesion(result: Lesion, by: Any = None) -> Figure:
@@ -16,8 +16,7 @@ def lesion(result: Lesion, by: Any = None) -> Figure:
     Args:
         by: each trial's condition, as for `Lesion.summary`.
     """
-    if not isinstance(result, Lesion):
-        raise TypeError(f"This needs the result of vb.dcm.lesion; got {type(result).__name__}.")
+    require(result, Lesion, "the result of vb.dcm.lesion")
     table, names = result.summary(by), result.fit.model.response_names
     figure, panels = plt.subplots(
         len(names), 2, figsize=(9, 0.8 + 2.6 * len(names)), squeeze=False, layout="constrained"

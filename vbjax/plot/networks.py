@@ -1,6 +1,6 @@
 """A DCM's network, with or without its estimates."""
 
-from typing import Any
+from typing import Any, cast
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -9,25 +9,22 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch
 
 from vbjax.core.arrays import Floats
-from vbjax.core.fit import Fit, Status
+from vbjax.core.fit import Fit
 from vbjax.core.links import half_width
 from vbjax.dcm.model import DCM
 from vbjax.dcm.result import DCMFit
-from vbjax.plot.style import BLUE, GREEN, GREY, VERMILION, plain
+from vbjax.plot.style import BLUE, GREEN, GREY, VERMILION, plain, require
 
 BEND = 0.13
 
 
 def network(subject: Fit | DCM, axes: Axes | None = None) -> Figure:
     """Regions on a circle. For a fit, arrows show A in Hz, and are dashed where the 90% interval includes zero."""
-    fit = subject if isinstance(subject, DCMFit) else None
-    model = fit.model if fit else subject
-    if not isinstance(model, DCM):
-        raise TypeError(f"network needs a DCM or its fit; got {type(subject).__name__}.")
-    if fit and fit.status is Status.FAILED:
-        raise ValueError(f"A failed fit has nothing to plot. {fit.reason}")
-    if not fit:
-        return draw(model, {}, {}, [], "", axes)
+    require(subject, DCM | DCMFit, "a DCM or its fit")
+    if isinstance(subject, DCM):
+        return draw(subject, {}, {}, [], "", axes)
+    fit = cast(DCMFit, subject)
+    model = fit.model
     mean, sd = fit.posterior.mean, fit.posterior.sd
     doubtful = {"A": np.abs(mean["A"]) < half_width(0.9) * sd["A"]}
     mean["A"], neutral = fit.connections(), "1/8" if model.two_state else "0"

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from vbjax.planning import Calibration, Confusion, Power, PriorPredictive, Recovery
-from vbjax.plot.style import BLUE, GREY, MOST_SERIES, PALETTE, VERMILION, mark_runs, open_frame, plain
+from vbjax.plot.style import BLUE, GREY, MOST_SERIES, PALETTE, VERMILION, mark_runs, open_frame, plain, require
 
 MOST_PANELS, COLUMNS = 36, 4
 MOST_NUMBERED = 12  # models whose confusion matrix has room for its numbers
@@ -20,7 +20,7 @@ MARKERS = "osD^vP"
 
 def prior_predictive(result: PriorPredictive) -> Figure:
     """A row for each series: its course over the steps, and how its mean varies between data sets."""
-    _require(result, PriorPredictive, "prior_predictive")
+    require(result, PriorPredictive, "the result of vb.planning.prior_predictive")
     every = result.series
     shown = list(every.items())[:MOST_SERIES]
     size = 10, 1 + 1.7 * len(shown)
@@ -57,7 +57,7 @@ def prior_predictive(result: PriorPredictive) -> Figure:
 
 def recovery(result: Recovery) -> Figure:
     """Each parameter's estimates against the truth. Those whose interval misses it are marked."""
-    _require(result, Recovery, "recovery")
+    require(result, Recovery, "the result of vb.planning.recovery")
     table = result.summary()
     figure, panels = _grid(list(table.index))
     for name, axes in panels.items():
@@ -86,7 +86,7 @@ def calibration(result: Calibration) -> Figure:
 
     Ranks that pile up at both ends, from intervals that are too narrow, rise and then fall below zero.
     """
-    _require(result, Calibration, "calibration")
+    require(result, Calibration, "the result of vb.planning.calibration")
     table = result.summary()
     table = table.sort_values("gap", ascending=False) if len(table) > MOST_PANELS else table
     figure, panels = _grid(list(table.index), sharex=True, sharey=True)
@@ -107,7 +107,7 @@ def calibration(result: Calibration) -> Figure:
 
 def confusion(result: Confusion) -> Figure:
     """How often each model wins, for each true model, with the Monte Carlo error."""
-    _require(result, Confusion, "confusion")
+    require(result, Confusion, "the result of vb.planning.confusion")
     matrix, error, names = result.matrix.to_numpy(), result.error.to_numpy(), list(map(plain, result.matrix.index))
     side = 2.5 + len(names) * (0.55 if len(names) <= MOST_NUMBERED else 0.2)
     figure, axes = plt.subplots(figsize=(side + 1.2, side), layout="constrained")
@@ -124,7 +124,7 @@ def confusion(result: Confusion) -> Figure:
 
 def power(result: Power, target: float = 0.8) -> Figure:
     """Power against subjects for each number of trials, with bars of one Monte Carlo error."""
-    _require(result, Power, "power")
+    require(result, Power, "the result of vb.planning.power")
     tests = list(dict.fromkeys(result.table.test))
     figure, panels = _grid(tests, side=3.4, sharey=True)
     for test, axes in panels.items():
@@ -156,8 +156,3 @@ def _grid(names: Sequence[Any], side: float = 2.7, **sharing: Any) -> tuple[Figu
 
 def _part(shown: Any, every: Any) -> str:
     return f" ({len(shown)} of {len(every)} shown)" if len(shown) < len(every) else ""
-
-
-def _require(result: Any, kind: type, verb: str) -> None:
-    if not isinstance(result, kind):
-        raise TypeError(f"Expected the result of vb.planning.{verb}; got {type(result).__name__}.")

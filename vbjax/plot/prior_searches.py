@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from vbjax.plot.style import BLUE, GREY, VERMILION, open_frame, plain
+from vbjax.plot.style import BLUE, GREY, VERMILION, open_frame, plain, require
 from vbjax.workflow.prior_grid import AS_FITTED, describe
 from vbjax.workflow.prior_results import PriorSearch
 
@@ -16,8 +16,7 @@ MOST_COLUMNS, MOST_CONCLUSIONS = 4, 16
 
 def prior_search(search: PriorSearch) -> Figure:
     """The log evidence along each axis with the others at their best, and the conclusions that some prior changes."""
-    if not isinstance(search, PriorSearch):
-        raise TypeError(f"plot.prior_search needs the result of vb.search_priors; got {type(search).__name__}.")
+    require(search, PriorSearch, "the result of vb.search_priors")
     columns = min(len(search.grid), MOST_COLUMNS)
     rows, sensitive = -(-len(search.grid) // columns), search.sensitive
     shown = search.conclusions.loc[sensitive.index[:MOST_CONCLUSIONS]]

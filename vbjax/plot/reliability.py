@@ -7,13 +7,12 @@ from matplotlib.figure import Figure
 
 from vbjax.core.arrays import Floats
 from vbjax.group.reliability import Retest
-from vbjax.plot.style import BLUE, GREY, VERMILION, open_frame, plain
+from vbjax.plot.style import BLUE, GREY, VERMILION, open_frame, plain, require
 
 
 def retest(result: Retest) -> Figure:
     """One visit against the other for the models' evidences and the posterior correlations, and each parameter's."""
-    if not isinstance(result, Retest):
-        raise TypeError(f"Expected the result of vb.retest; got {type(result).__name__}.")
+    require(result, Retest, "the result of vb.retest")
     table, visits = result.parameters, list(map(plain, result.means))
     size = 9, max(6, 1.5 + 0.25 * len(table))
     mosaic = [["evidences", "parameters"], ["correlations", "parameters"]]

@@ -12,7 +12,7 @@ from scipy.stats import norm
 
 from vbjax.core.arrays import Floats
 from vbjax.group.estimates import Names, select
-from vbjax.plot.style import BLUE, VERMILION, open_frame, plain
+from vbjax.plot.style import BLUE, VERMILION, open_frame, plain, require
 from vbjax.workflow.sampling import Samples
 from vbjax.workflow.verdicts import Check
 
@@ -28,8 +28,7 @@ def posteriors(result: Any, parameters: Names | None = None) -> Figure:
         result: of `vb.sample` or `vb.check`.
         parameters: names, labels or patterns. By default, the five in which the two posteriors differ most.
     """
-    if not isinstance(result, Samples | Check):
-        raise TypeError(f"Expected the result of vb.sample, or of vb.check for one fit; got {type(result).__name__}.")
+    require(result, Samples | Check, "the result of vb.sample, or of vb.check for one fit")
     draws = (result.usable_draws() if isinstance(result, Check) else result.draws).flattened()
     laplace = draws.fit.posterior
     chosen, covariance = select(laplace, parameters), laplace.full_covariance
