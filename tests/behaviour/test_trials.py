@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -86,7 +88,7 @@ def test_an_all_missing_subject_is_named_and_the_others_finish(trials):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda t: t.drop(columns="subjID"), "Unknown column 'subject'"),
+        (lambda t: t.drop(columns="subjID"), "no column of subjects.*subject=.*'trial'"),
         (lambda t: t.drop(columns="choice"), "no column for 'choice'"),
         (lambda t: t.drop(columns="outcome"), "Unknown input 'reward'"),
         (lambda t: t.assign(outcome="1,5"), "'reward'.*'1,5'"),
@@ -155,3 +157,13 @@ def test_a_slip_does_not_split_a_subject_or_reorder_trials(column, values, cause
     table = pd.DataFrame({"subject": "s1", "choice": [1, 2], "reward": [0, 1], column: values})
     with pytest.raises(ValueError, match=cause):
         vb.behaviour.prepare(vb.behaviour.q_learning(), table)
+
+
+def test_a_diffusion_of_ones_own_reads_choices_and_times_as_the_ready_one_does():
+    table = pd.DataFrame({"subject": 1, "response": [2, 1, None], "RT": [0.5, 0.7, None]})
+    ready = behaviour.drift_diffusion()
+    for model in ready, replace(ready, prepare=None):
+        (data,) = behaviour.prepare(model, table, columns={"choice": "response"}).values()
+        np.testing.assert_array_equal(data["response"], [[1, 0.5], [0, 0.7], [np.nan, np.nan]])
+        with pytest.raises(ValueError, match="choices alone cannot be compared with a diffusion"):
+            behaviour.prepare([behaviour.q_learning(), model], table, columns={"choice": "response"})

@@ -10,6 +10,8 @@ from vbjax.core.arrays import frozen
 from vbjax.core.data import Data
 from vbjax.core.errors import listed, require_unique
 
+BOUNDARIES = ("lower", "upper")  # what a diffusion's choices mean
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -60,8 +62,8 @@ class Choices:
         if len(fitting) == 1 or self.are_interchangeable:
             return [*fitting, found][0]
         raise ValueError(
-            f"Cannot tell which of the choices {listed(found)} means {self.meanings[-1]!r}; give the model "
-            f"options=[...], with your codes for {listed(self.meanings)} in that order."
+            f"Cannot tell which of the choices {listed(found)} means {self.meanings[-1]!r}; give a ready model "
+            f"options=[...], with your codes for {listed(self.meanings)} in that order, or recode them from 0."
         )
 
 
@@ -78,7 +80,7 @@ class TimedChoices(Choices):
         response = np.column_stack([data["choice"], data["rt"]])
         response[np.isnan(response).any(axis=1)] = np.nan
         others, inputs = (
-            {name: own for name, own in part.items() if name not in ("choice", "rt")}
+            {name: own for name, own in part.items() if name not in ("choice", "rt", "response")}
             for part in (data.observations, data.inputs)
         )
         return data.replace(observations=others | {"response": frozen(response)}, inputs=inputs)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import LogNormal, Normal
 
-from vbjax.behaviour.coding import Choices, TimedChoices
+from vbjax.behaviour.coding import BOUNDARIES, Choices, TimedChoices
 from vbjax.behaviour.lapses import with_lapse
 from vbjax.behaviour.wiener import Wiener
 from vbjax.core.data import Data
@@ -188,7 +188,7 @@ def drift_diffusion(drift_by: str | None = None) -> Model:
         observe=observe,
         priors=priors | ({"drift_slope": Normal(0, 3)} if drift_by else {}),
         sources={"response": Wiener()},
-        prepare=TimedChoices(("lower", "upper")),
+        prepare=TimedChoices(BOUNDARIES),
         start=lambda data, p: {"non_decision": np.minimum(p["non_decision"], 0.9 * np.nanmin(data["response"][:, 1]))},
     )
 

@@ -1,12 +1,13 @@
 """From a long table of trials to each subject's data."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from vbjax.behaviour.coding import plain
+from vbjax.behaviour.coding import BOUNDARIES, TimedChoices, plain
+from vbjax.behaviour.wiener import Wiener
 from vbjax.core.data import Data
 from vbjax.core.errors import listed, require_known, require_unique
 from vbjax.core.faults import gathered
@@ -36,8 +37,8 @@ def prepare(
 ) -> dict[Hashable, Data]:
     """Data by subject, or by (subject, visit). Choices are mapped once for the whole table.
 
-    The model's sources and inputs are the columns of those names. Trials are in the order of the column `trial`, if
-    there is one, and otherwise in that of the rows.
+    The model's sources and inputs are the columns of those names. A learner's trials are in the order of the column
+    `trial`, if there is one, and otherwise in that of the rows.
 
     Args:
         subject, visit, run: the columns that hold these. States restart in each run.
@@ -49,8 +50,10 @@ def prepare(
         raise TypeError("Give a vb.Model or several, and then the table.")
     if not isinstance(table, pd.DataFrame):
         raise TypeError(f"The trials must be a pandas DataFrame; got {type(table).__name__}.")
+    given = list(table.columns)
     table = _with_names(table.dropna(how="all"), {**(columns or {}), **({"subject": subject} if subject else {})})
-    require_known(["subject"], list(table.columns), "column", "the table")
+    if "subject" not in table:
+        raise ValueError(f"The table has no column of subjects. Name it as subject=, which may be {listed(given)}.")
     visit, run = (name and find_name(name, table.columns) for name in (visit, run))
     if len(missed):
         require_known(["choice"], list(table.columns), "column", "the table")
@@ -108,9 +111,20 @@ def _run_column(table: pd.DataFrame, people: list[str], learns: bool, per_run: b
     return found
 
 
-def _coded(data: Data, models: list[Model]) -> Data:
-    """Evidences are comparable only on the same data, so the models that care how choices are coded must agree."""
+def _preparations(models: list[Model]) -> list[Callable[[Data], Data]]:
+    """A cell cannot hold both a choice and a time, so a user's own diffusion reads them as the ready one does."""
     steps = [model.prepare for model in models if model.prepare]
+    diffusions = [model for model in models if isinstance(model.sources.get("response"), Wiener)]
+    if diffusions and any(list(model.sources) == ["choice"] for model in models):
+        raise ValueError(
+            "A model of choices alone cannot be compared with a diffusion, whose evidence is also for the response "
+            "times. Fit them in separate calls."
+        )
+    return steps or [TimedChoices(BOUNDARIES)] * bool(diffusions)
+
+
+def _coded(data: Data, steps: list[Callable[[Data], Data]]) -> Data:
+    """Evidences are comparable only on the same data, so the models that care how choices are coded must agree."""
     strict = [
         step for step in steps if not getattr(step, "are_interchangeable", False) or getattr(step, "options", None)
     ]
@@ -123,7 +137,10 @@ def _coded(data: Data, models: list[Model]) -> Data:
 
 def _as_data(table: pd.DataFrame, models: list[Model], asked_for: list[str]) -> Data:
     """The sources, and the inputs that some model reads."""
-    wanted = [name for model in models for name in [*model.sources, *["choice"] * bool(model.prepare)]]
+    steps = _preparations(models)
+    wanted = [name for model in models for name in model.sources] + ["choice"] * bool(steps)
+    if any(isinstance(step, TimedChoices) for step in steps):
+        wanted = [name for name in wanted if name != "response"]  # which is also a common heading for the choice
     sources = [name for name in dict.fromkeys(wanted) if name in table]
     if not sources:
         raise ValueError(
@@ -134,7 +151,7 @@ def _as_data(table: pd.DataFrame, models: list[Model], asked_for: list[str]) -> 
     data = Data(
         {name: table[name] for name in sources}, columns | {name: np.full(len(table), np.nan) for name in unusable}
     )
-    data = _coded(data, models)
+    data = _coded(data, steps)
     read = columns.keys() - data.inputs.keys()
     for model in models:
         frozen = freeze(model, signature(data.inputs), {})
