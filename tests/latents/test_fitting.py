@@ -237,6 +237,13 @@ def test_the_bootstrap_draws_a_trial_s_segments_together():
     assert four_times == pytest.approx(once, rel=0.1)
 
 
+def test_a_fit_simulates_in_the_bin_width_that_it_took_from_its_data(fit):
+    inherited = replace(fit, model=replace(MODEL, bin_width=None))
+    np.testing.assert_array_equal(
+        inherited.simulate([30] * 4)["g0"], vb.simulate(MODEL, fit.parameters, [30] * 4)["g0"]
+    )
+
+
 def test_limits_are_reported(case):
     with pytest.warns(vb.FitWarning, match="still rising"):
         assert vb.fit(MODEL, case.groups, max_iterations=1).status == "iteration_limit"

@@ -86,7 +86,8 @@ def test_every_layout_gives_the_same_data():
         name: [pd.DataFrame(y).iloc[:, :: -1 if at else 1] for at, y in enumerate(own)] for name, own in listed.items()
     }
     turned = vb.mdlag.prepare({name: [y.T for y in own] for name, own in listed.items()}, features_axis=-2)
-    assert len({vb.mdlag.prepare(data).fingerprint for data in (listed, padded, tables, turned)}) == 1
+    rows = vb.mdlag.prepare({name: [y.T for y in own] for name, own in tables.items()}, features_axis=-2)
+    assert len({vb.mdlag.prepare(data).fingerprint for data in (listed, padded, tables, turned, rows)}) == 1
 
 
 def test_tables_are_matched_by_their_labels():
@@ -133,6 +134,15 @@ def test_spikes_on_the_edges_of_bins_are_counted_once_and_alike_in_any_unit(seed
         vb.mdlag.bin_spikes({"a": [by_trial]}, 0.02, duration=[0.24, 0.11]),
     ):
         assert groups.values[:, 0].tolist() == expected and groups.lengths == (12, 5)
+
+
+def test_a_table_of_spikes_is_never_misread():
+    table = pd.DataFrame({"unit": [7, 9, 7], "time": [0.1, 0.2, 0.7]})
+    for group in table, table["time"], table["time"].to_numpy(), pd.DataFrame([[0.1, 0.2], [0.7, np.nan]]):
+        with pytest.raises(ValueError, match="an array of times for each unit"):
+            vb.mdlag.bin_spikes({"a": group}, 0.5, trials=[(0, 1)])
+    groups = vb.mdlag.bin_spikes({"a": table.groupby("unit")["time"].apply(list)}, 0.5, trials=[(0, 1)])
+    assert groups.features == {"a": (7, 9)} and groups.values.tolist() == [[1, 1], [1, 0]]
 
 
 def test_mixed_units_of_time_are_refused():

@@ -61,9 +61,8 @@ class Samples(NamedTuple):
             return jnp.tensordot(self.patterns.T, by_pattern, 1)
 
         moments = covariances[self.pattern_of_sample] + means[:, :, None] * means[:, None]
-        return Statistics(evidence, by_cohort(moments), (means.T @ self.values).T, by_cohort(means)), moments.sum(
-            axis=0
-        )
+        statistics = Statistics(evidence, by_cohort(moments), (means.T @ self.values).T, by_cohort(means))
+        return statistics, moments.sum(axis=0)
 
 
 def _inverse(precisions: Array) -> tuple[Array, Array]:

@@ -206,6 +206,5 @@ def _slices(sizes: Any) -> list[slice]:
 
 
 def _some(labels: Sequence[Hashable]) -> str:
-    return listed(labels[:NAMED_FEATURES]) + f" and {len(labels) - NAMED_FEATURES} more" * (
-        len(labels) > NAMED_FEATURES
-    )
+    others = len(labels) - NAMED_FEATURES
+    return listed(labels[:NAMED_FEATURES]) + f" and {others} more" * (others > 0)

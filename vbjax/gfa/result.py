@@ -129,11 +129,9 @@ class GFAFit(Result):
         return self.model.simulate(self.parameters, self.data if design is None else design, seed)
 
     def _matched(self, data: Any) -> Groups:
-        return (
-            self.data
-            if data is None
-            else self.model.prepare(data, like=self.data).matching(self.data, isinstance(data, Groups))
-        )
+        if data is None:
+            return self.data
+        return self.model.prepare(data, like=self.data).matching(self.data, isinstance(data, Groups))
 
     def _predicted(self, groups: Groups, leave_out: bool) -> Floats:
         count = len(groups.sizes)

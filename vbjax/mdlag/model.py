@@ -83,10 +83,8 @@ class MDLAG(GFA):
         return super().fitting(groups, start, settings)
 
     def limits(self, groups: Groups) -> Limits:
-        width, typical = (
-            groups.bin_width or 1.0,
-            float(np.median(np.repeat(groups.trial_lengths, groups.trial_lengths))),
-        )
+        width, lengths = groups.bin_width or 1.0, groups.trial_lengths
+        typical = float(np.median(np.repeat(lengths, lengths)))
         return Limits(
             timescale=self.max_timescale / width if self.max_timescale else typical,
             delay=self.max_delay / width if self.max_delay else typical / 2,

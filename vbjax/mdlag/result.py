@@ -1,7 +1,7 @@
 """The result of mDLAG."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -59,6 +59,11 @@ class MDLAGFit(GFAFit):
         groups = self._matched(data)
         means = self._means(groups, np.ones(len(groups.sizes), bool))
         return {name: groups.by_trial(means[:, group]) for group, name in enumerate(groups.names)}
+
+    def simulate(self, design: Any = None, *, seed: int = 0) -> dict[Hashable, Any]:
+        """New trials from the posterior means, in bins of the fitted width; by default as many as were fitted."""
+        model = replace(self.model, bin_width=self.bin_width)
+        return model.simulate(self.parameters, self.data if design is None else design, seed)
 
     def bootstrap(
         self, resamples: int = 200, *, level: float = 0.9, seed: int = 0, progress: bool | None = None

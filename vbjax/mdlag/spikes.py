@@ -1,6 +1,6 @@
 """Spike times as counts in bins."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -20,7 +20,7 @@ def bin_spikes(spikes: Any, bin_width: float, *, trials: Any = None, duration: A
     All times are in one unit, and that is the unit of the fit's timescales and delays.
 
     Args:
-        spikes: by group, its units as a list or by name.
+        spikes: by group, its units as a list, or by name in a dict or a Series.
         trials: each trial's (start, end), if a unit is one array of times on the session's clock.
         duration: of every trial or of each, if a unit is a list with an array of times from the start of each trial.
     """
@@ -28,12 +28,7 @@ def bin_spikes(spikes: Any, bin_width: float, *, trials: Any = None, duration: A
         raise ValueError(f"bin_width must be a positive number; got {bin_width!r}.")
     if (trials is None) == (duration is None):
         raise TypeError("Give trials=[(start, end), ...] for times on one clock, or duration= for times by trial.")
-    units = {
-        name: dict(own) if isinstance(own, Mapping) else dict(enumerate(own))
-        for name, own in by_name(spikes, "a list of units' spike times").items()
-    }
-    if empty := [name for name, own in units.items() if not own]:
-        raise ValueError(f"Group {empty[0]!r} has no units.")
+    units = {name: _units(own, name) for name, own in by_name(spikes, "a list of units' spike times").items()}
     if trials is None:
         count, ends = len(next(iter(next(iter(units.values())).values()))), as_floats(duration, "duration")
         if ends.shape not in ((), (count,)):
@@ -59,6 +54,18 @@ def bin_spikes(spikes: Any, bin_width: float, *, trials: Any = None, duration: A
     if empty := [name for name, part in parts.items() if not part.any()]:
         raise ValueError(f"No spike of group {empty[0]!r} falls in any trial. Are all times in one unit, on one clock?")
     return replace(joined(parts, units, tuple(lengths.tolist())), bin_width=float(bin_width))
+
+
+def _units(group: Any, name: Hashable) -> dict[Hashable, Any]:
+    units = dict(group.items() if hasattr(group, "items") else enumerate(group))
+    if not units:
+        raise ValueError(f"Group {name!r} has no units.")
+    if hasattr(group, "columns") or all(isinstance(unit, Real) for unit in units.values()):
+        raise ValueError(
+            f"Group {name!r} must hold an array of times for each unit. One unit is [times], and a table of spikes "
+            "gives its units as table.groupby('unit')['time'].apply(list)."
+        )
+    return units
 
 
 def _windows(trials: Any, bin_width: float, units: int) -> tuple[Floats, Any]:

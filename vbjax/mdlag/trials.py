@@ -81,11 +81,14 @@ def _joined(data: Mapping[Hashable, Any], features_axis: int | None) -> Groups:
         if not hasattr(own, "__len__") or not len(own) or getattr(own, "ndim", 3) not in (1, 3):
             raise ValueError(f"Group {name!r} has shape {np.shape(own)}; expected {LAYOUT}. One trial is [y].")
         own = list(own)
-        if hasattr(own[0], "columns") and features_axis != -2:
+        axis = features_axis
+        if hasattr(own[0], "columns"):
+            if axis == -2:
+                own, axis = [trial.T for trial in own], -1
             labels[name] = own[0].columns.tolist()
             own = [_in_order(trial, labels[name], f"Trial {at} of group {name!r}") for at, trial in enumerate(own)]
         trials[name] = [
-            _unpadded(matrix(trial, f"Trial {at} of group {name!r}", "(time, features)", features_axis))
+            _unpadded(matrix(trial, f"Trial {at} of group {name!r}", "(time, features)", axis))
             for at, trial in enumerate(own)
         ]
     lengths = _shared_lengths(trials, may_be_swapped=features_axis is None)
