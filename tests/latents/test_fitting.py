@@ -192,7 +192,7 @@ def test_delays_count_from_the_first_group_that_takes_part():
     assert fit.delays.to_numpy() == pytest.approx(np.array([[np.nan, 0, -25], [0, np.nan, np.nan]]), abs=2, nan_ok=True)
     table = fit.bootstrap(20)
     assert table[["latent", "from", "to"]].to_numpy().tolist() == [[0, "b", "c"]]
-    assert table.lower[0] < table.delay[0] < table.upper[0] < 0 and table.p_value[0] == pytest.approx(2 / 21)
+    assert table.lower[0] < table.delay[0] < table.upper[0] < 0 and table.p_value[0] < 1e-6
 
 
 def test_the_bootstrap_s_spread_is_that_of_new_data():
@@ -201,6 +201,15 @@ def test_the_bootstrap_s_spread_is_that_of_new_data():
     again = [vb.fit(model, fit.simulate(seed=seed), start=fit).delays.iat[0, 1] for seed in range(30)]
     row = fit.bootstrap(60).iloc[0]
     assert row.sd == pytest.approx(np.std(again), rel=0.35) and row.p_value > 0.05
+
+
+def test_intervals_from_the_fewest_trials_and_resamples_are_student_s():
+    """Percentiles of 20 refits would cover 81% at best."""
+    fit = vb.fit(replace(MODEL, latents=1), cases.simulated([8, 8], 1, [20] * 10, 0, longest_delay=0).groups)
+    row = fit.bootstrap(20).iloc[0]
+    assert (row.upper - row.delay) / row.sd == pytest.approx(1.94, abs=0.01)  # the table's t for 6 degrees of freedom
+    edge = fit.bootstrap(20, level=1 - row.p_value).iloc[0]
+    assert edge.lower * edge.upper == pytest.approx(0, abs=1e-9)
 
 
 def test_fits_run_in_a_study_and_save_whole(case, fit, tmp_path):

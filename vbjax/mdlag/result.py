@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import stdtr, stdtrit
 
 from vbjax.core.arrays import Floats
 from vbjax.core.errors import require_count
 from vbjax.core.links import half_width
 from vbjax.gfa.groups import Groups
 from vbjax.gfa.result import GFAFit
-from vbjax.mdlag.bootstrap import refitted_delays
+from vbjax.mdlag.bootstrap import standard_errors
 from vbjax.mdlag.kernels import KERNELS, Processes
 from vbjax.mdlag.landscape import latent_means
 
@@ -47,7 +48,7 @@ class MDLAGFit(GFAFit):
     @property
     def delays(self) -> "pd.DataFrame":
         """Latents x groups: how much later than the first group that takes part; NaN where a group takes none."""
-        return self._table(self._delays(self.processes))
+        return self._table(self._delays())
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -70,8 +71,8 @@ class MDLAGFit(GFAFit):
     ) -> "pd.DataFrame":
         """The delay between each two groups that share a latent, with an interval and a test against zero.
 
-        Each resample of the trials is refitted from this fit. The interval is the central one of those refits, and
-        `p_value` is twice the share of them on the far side of zero, so it is at least 2 / (resamples + 1).
+        Each resample of the trials is refitted from this fit. Their spread gives the standard error `sd`, and the
+        interval and `p_value` come from Student's t, which allows for few trials and for few resamples.
         """
         import pandas as pd
 
@@ -79,16 +80,16 @@ class MDLAGFit(GFAFit):
         require_count("resamples", resamples, 20)
         involved, names = self._involved.T, self.data.names
         latent, first, second = np.nonzero(np.triu(involved[:, :, None] & involved[:, None], 1))
-        delays = self.processes.delays[None]
-        if len(latent):
-            delays = np.concatenate([delays, refitted_delays(self, resamples, seed, progress)])
-        gaps = (delays[:, second, latent] - delays[:, first, latent]) * self.bin_width
-        estimate, draws = gaps[0], gaps[1:] if len(latent) else np.zeros((resamples, 0))
-        lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        beyond = np.minimum(np.sum(draws <= 0, axis=0), np.sum(draws >= 0, axis=0))
+
+        def gaps(delays: Floats) -> Floats:
+            return (delays[..., second, latent] - delays[..., first, latent]) * self.bin_width
+
+        estimate = gaps(self.processes.delays)
+        sd, freedom = standard_errors(self, gaps, resamples, seed, progress) if len(latent) else (estimate, 1.0)
+        reach = sd * stdtrit(freedom, (1 + level) / 2)
         columns = {"latent": latent, "from": [names[at] for at in first], "to": [names[at] for at in second]}
-        columns |= {"delay": estimate, "sd": draws.std(axis=0, ddof=1), "lower": lower, "upper": upper}
-        return pd.DataFrame(columns | {"p_value": np.minimum(2 * (beyond + 1) / (resamples + 1), 1)})
+        columns |= {"delay": estimate, "sd": sd, "lower": estimate - reach, "upper": estimate + reach}
+        return pd.DataFrame(columns | {"p_value": 2 * stdtr(freedom, -np.abs(estimate) / sd)})
 
     def limits_reached(self) -> str:
         """A sentence on the estimates that rest against a limit, if any do."""
@@ -100,9 +101,9 @@ class MDLAGFit(GFAFit):
             text += f" The latents {np.flatnonzero(reached).tolist()} have reached {name}." * bool(reached.any())
         return text
 
-    def _delays(self, processes: Processes) -> Floats:
-        first = processes.delays[self._involved.argmax(axis=0), np.arange(self.latent_count)]
-        return np.where(self._involved, (processes.delays - first) * self.bin_width, np.nan)
+    def _delays(self) -> Floats:
+        first = self.processes.delays[self._involved.argmax(axis=0), np.arange(self.latent_count)]
+        return np.where(self._involved, (self.processes.delays - first) * self.bin_width, np.nan)
 
     def _means(self, groups: Groups, is_seen: Any) -> Floats:
         return latent_means(self.observation, self.processes, self.model.kernel, groups, is_seen)
@@ -110,7 +111,7 @@ class MDLAGFit(GFAFit):
     def _columns(self) -> dict[str, Any]:
         by_latent = [self.timescales, self.frequencies][: 1 + KERNELS[self.model.kernel][1]]
         repeated = {own.name: np.broadcast_to(own.to_numpy(), self._involved.shape) for own in by_latent}
-        return super()._columns() | repeated | {"delay": self._delays(self.processes)}
+        return super()._columns() | repeated | {"delay": self._delays()}
 
     def _by_latent(self, values: Floats, name: str) -> "pd.Series":
         import pandas as pd
