@@ -65,3 +65,18 @@ def test_a_bad_prior_is_named(prior, message):
 def test_a_bad_precision_is_refused(precision):
     with pytest.raises(ValueError, match="precision"):
         vb.Gaussian(precision)
+
+
+def test_a_model_prints_its_priors():
+    model = line(
+        rate=vb.LogitNormal(0, 1.5), gain=dist.Gamma(2, 3).expand([2]), fixed=[1, 2], wide=vb.Normal(np.zeros(20))
+    )
+    assert repr(model).splitlines() == [
+        "Model (static) of y (Gaussian)",
+        "  slope: Normal(loc=0, scale=2)",
+        "  base: Normal(loc=0, scale=1)",
+        "  rate: LogitNormal(loc=0, scale=1.5)",
+        "  gain: ExpandedDistribution(Gamma(concentration=2, rate=3))",
+        "  fixed: fixed at [1, 2]",
+        "  wide: Normal(loc=an array of shape (20,), scale=1)",
+    ]

@@ -59,3 +59,11 @@ def test_a_self_connection_that_turns_excitatory_is_named(action):
 
     assert "excitatory_self_connection" not in flags(-0.99)
     assert "PM (+0.00 Hz under chosen)" in flags(-1.001)["excitatory_self_connection"]
+
+
+def test_two_state_connections_are_weak_only_far_below_their_prior_mean():
+    fit = vb.fit(network(), recording())
+    for log_connection, is_weak in (-0.5, False), (-2.5, True):
+        vector = fit.posterior.vector_with({"A": log_connection}, "")
+        changed = replace(fit, model=network(two_state=True), posterior=replace(fit.posterior, vector=vector))
+        assert ("weak_connections" in vb.diagnose(changed).flags) == is_weak

@@ -173,8 +173,8 @@ class Fit(Result):
     def __repr__(self) -> str:
         held = f" The state was held at {self.held_steps} steps, where a value was missing." if self.held_steps else ""
         return (
-            f"{type(self).__name__}(F={self.free_energy:.3f}, {self.status}, {self.iterations} iterations, "
-            f"{len(self.posterior.free)} free parameters). {self.reason}{held}"
+            f"{type(self).__name__}(F={self.free_energy:.3f}, {self.status}, {self.iterations} "
+            f"iteration{'s' * (self.iterations != 1)}, {len(self.posterior.free)} free parameters). {self.reason}{held}"
             + "".join(f" {text}" for text in self.data.coding.values() if text)
         )
 

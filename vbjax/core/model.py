@@ -8,11 +8,11 @@ from typing import Any
 from vbjax.core.data import Data
 from vbjax.core.errors import require_known
 from vbjax.core.noise import Precision
-from vbjax.core.priors import Priors, convert
+from vbjax.core.priors import Priors, convert, describe
 from vbjax.core.sources import Source, precision_prior
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
     """At step t, `y[t] ~ observe(x[t], p, u[t])`, and then `x[t + 1] = evolve(x[t], p, u[t])`.
 
@@ -71,3 +71,12 @@ class Model:
         """The same model with these priors changed. A number fixes a parameter."""
         require_known(priors, self.priors, "parameter", "with_priors")
         return replace(self, priors={**self.priors, **priors})
+
+    def __repr__(self) -> str:
+        kind = "static" if self.evolve is None else "dynamic" if self.state_precision is None else "stochastic"
+        sources = ", ".join(f"{name} ({type(source).__name__})" for name, source in self.sources.items())
+        lines = [
+            f"  {name}: {describe(prior)}{', in each run' * (name in self.per_run)}"
+            for name, prior in self.priors.items()
+        ]
+        return "\n".join([f"Model ({self.recipe[0] if self.recipe else kind}) of {sources}", *lines])

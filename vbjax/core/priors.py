@@ -14,6 +14,7 @@ from vbjax.core.belief import Belief, Layout
 from vbjax.core.links import Link
 
 STAND_IN_DRAWS = 4096
+MOST_SHOWN = 8  # elements of a prior's argument
 NORMAL_INTERQUARTILE_RANGE = 1.349
 
 
@@ -99,6 +100,25 @@ def _stand_in(prior: dist.Distribution) -> tuple[Floats, Floats, Link]:
     # Quartiles, since the moments of a heavy tail may not exist.
     lower, median, upper = np.quantile(draws, [0.25, 0.5, 0.75], axis=0)
     return np.asarray(median), np.diag(np.ravel((upper - lower) / NORMAL_INTERQUARTILE_RANGE) ** 2), link
+
+
+def describe(prior: Any) -> str:
+    """Such as "Normal(loc=0, scale=1)". NumPyro itself prints only an address."""
+    if not isinstance(prior, Normal | dist.Distribution):
+        return f"fixed at {_brief(prior)}"
+    source = prior.base_dist if isinstance(prior, LogitNormal) else prior
+    names = ("loc", "scale") if isinstance(source, Normal) else source.arg_constraints
+    arguments = [f"{name}={_brief(getattr(source, name))}" for name in names if hasattr(source, name)]
+    if hasattr(prior, "base_dist") and {*names} <= {"low", "high"}:  # it wraps or truncates another
+        arguments.insert(0, describe(prior.base_dist))
+    return f"{type(prior).__name__}({', '.join(arguments)})"
+
+
+def _brief(values: Any) -> str:
+    values = np.asarray(values, float)
+    if values.size > MOST_SHOWN:
+        return f"an array of shape {values.shape}"
+    return np.array2string(values, separator=", ", formatter={"all": "{:.4g}".format}).replace("\n", "")
 
 
 def log_density(prior: dist.Distribution, unconstrained: jax.Array) -> jax.Array:

@@ -151,6 +151,8 @@ class Study:
 
         rows = []
         for (subject, model), entry in self.entries.items():
+            if not isinstance(entry, Fit | str):
+                raise TypeError("A study of GFA or mDLAG has no table of parameters; see each fit's summary().")
             if isinstance(entry, Fit):
                 belief, who = entry.posterior, (*subject_and_visit(subject), model)
                 moments = belief.vector[belief.free].tolist(), np.sqrt(np.diag(belief.covariance)).tolist()

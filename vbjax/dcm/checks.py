@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vbjax.core.fit import Status
+from vbjax.dcm.equations import TWO_STATE_RATE
 from vbjax.dcm.result import DCMFit
 
 LEAST_VARIANCE_EXPLAINED = 10.0  # per cent
@@ -63,8 +64,12 @@ def check(fit: DCMFit) -> Checks:
     flags = {}
     if explained < LEAST_VARIANCE_EXPLAINED:
         flags["low_variance_explained"] = f"The model explains {explained:.2f}% of the variance, under 10%."
-    if largest < LEAST_CONNECTION:
-        flags["weak_connections"] = f"The largest between-region connection is {largest:.3f} Hz, under 1/8 Hz."
+    # A two-state connection is 1/8 Hz at its prior mean. As in SPM, the threshold is on the multiple of that.
+    least = LEAST_CONNECTION * (TWO_STATE_RATE if fit.model.two_state else 1)
+    if largest < least:
+        flags["weak_connections"] = (
+            f"The largest between-region connection is {largest:.3f} Hz, under 1/{1 / least:g} Hz."
+        )
     if estimable < LEAST_ESTIMABLE:
         flags["few_estimable_parameters"] = f"The data inform {estimable:.2f} parameters, under 1."
     cautions = {

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 def diagnose(result: Fit | Study) -> Any:
-    """`vb.dcm.Checks` for a DCM, `Diagnostics` for another fit, and a table with a row per fit for a study."""
+    """`vb.dcm.Checks` for a DCM, `Diagnostics` for another fit, and a table with a row per fit for a study.
+
+    GFA and mDLAG have no checks, so their rows in that table say only how the search ended.
+    """
     if isinstance(result, Study):
         return _table(result)
     if isinstance(result, DCMFit):

@@ -63,8 +63,9 @@ class Diagnostics:
         return pd.DataFrame({name: getattr(self, name) for name in BY_SOURCE}).rename_axis("source")
 
     def __repr__(self) -> str:
-        null = f"Probability of the null model: {self.null_probability:.3g}. For AIC and BIC, lower is better."
-        return "\n".join([self.summary().to_string(na_rep="-", float_format="{:.3f}".format), null, *self.warnings])
+        null = f"Probability of the null model: {self.null_probability:.3g}. " * (not np.isnan(self.null_probability))
+        table = self.summary().to_string(na_rep="-", float_format="{:.3f}".format)
+        return "\n".join([table, f"{null}For AIC and BIC, lower is better.", *self.warnings])
 
 
 def assess(fit: Fit) -> Diagnostics:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from vbjax.core.arrays import Floats, elements
-from vbjax.core.data import Data
 from vbjax.core.errors import require_known
 from vbjax.core.fit import Fit, Status
 
@@ -37,8 +36,10 @@ def kernels(fit: Fit, lags: int = 12, inputs: Sequence[str] | None = None) -> Ke
     Args:
         inputs: inputs or sources to regress on; by default every input. They count as zero before a run and in gaps.
     """
-    if type(fit.data) is not Data or fit.status is Status.FAILED:
-        raise ValueError("kernels needs a fit of a vb.Model that did not fail.")
+    if type(fit) is not Fit:
+        raise TypeError(f"kernels needs the fit of a vb.Model; got {type(fit).__name__}.")
+    if fit.status is Status.FAILED:
+        raise ValueError(f"A failed fit has no kernels. {fit.reason}")
     names = list(fit.data.inputs) if inputs is None else [inputs] if isinstance(inputs, str) else list(inputs)
     require_known(names, fit.data.inputs | fit.data.observations, "input", "kernels")
     if not names or not 1 <= lags < fit.data.steps:

@@ -105,6 +105,9 @@ def _failure(
     step, what = min(found, key=lambda item: item[0])
     gaps = sorted(name for name in frozen.read_by_observe if missing(data.inputs[name])[step])
     cause = f"the input {listed(gaps)} is missing there" if gaps else "the model overflows or is undefined there"
+    timed = [name for name, source in frozen.functions.sources if source.family == "wiener"]
+    if not gaps and any(np.isinf(log_likelihood[name][step]).any() for name in timed):
+        cause = "the response may be faster than the non-decision time; give a lower start=, or add a lapse"
     return f"At the starting point {what} is not finite at {place(step, data)}: {cause}."
 
 
