@@ -17,6 +17,7 @@ from vbjax.core.progress import shown
 from vbjax.core.threads import on_one_thread
 from vbjax.group.evidences import some
 from vbjax.inference.sampling import nuts
+from vbjax.inference.sampling.leapfrog import Leapfrog
 from vbjax.inference.sampling.target import Target
 from vbjax.workflow import fitting
 from vbjax.workflow.draws import Draws
@@ -126,7 +127,7 @@ def sample(
     if not len(target.free):
         raise ValueError("The model fixes every parameter and precision, so there is nothing to sample.")
     mode = modes_of(fit, target, seed, scatter=False)[0]
-    settings = nuts.Settings(int(warmup), float(target_accept), target.needs_forward_mode)
+    settings = nuts.Settings(int(warmup), float(target_accept), Leapfrog(target).needs_forward_mode)
     with shown(None, warmup + draws, progress, "draw") as bar:
         points, statistics = nuts.run(target, mode, settings, (chains, draws), seed, bar.update)
     samples = Samples(Draws.at(fit, target.task, target.full(points)), statistics)

@@ -12,7 +12,8 @@ from scipy.optimize import brentq
 from scipy.special import expit, logsumexp, softmax
 
 from vbjax.core.arrays import Floats
-from vbjax.inference.sampling.hamiltonian import CHAINS, Chains, Trace
+from vbjax.inference.sampling.hamiltonian import Chains, Trace
+from vbjax.inference.sampling.leapfrog import Leapfrog
 from vbjax.inference.sampling.mixture import Mixture
 from vbjax.inference.sampling.target import Target
 from vbjax.inference.sampling.weights import KEPT, Estimate, pareto_k, resample
@@ -41,12 +42,9 @@ def by_bridging(target: Target, modes: Mixture, effort: float, random: np.random
     found = Estimate(np.nan, np.nan, np.nan, np.zeros(0), METHOD, (), "The chains could not move.")
     if modes.shares[MOST_MODES:].sum() > LARGEST_NEGLECT:
         return found._replace(problem=f"The posterior has {len(modes.shares)} or more modes, too many to cover.")
-    start, slopes = (
-        Mixture(*(part[:MOST_MODES] for part in (modes.shares, modes.means, modes.scatters))),
-        target.slopes(CHAINS),
-    )
-    generators, earlier = random.spawn(2), list[float]()
-    runs = [Chains(slopes, start, own) for own in generators]
+    start = Mixture(*(part[:MOST_MODES] for part in (modes.shares, modes.means, modes.scatters)))
+    leapfrog, generators, earlier = Leapfrog(target), random.spawn(2), list[float]()
+    runs = [Chains(leapfrog, start, own) for own in generators]
     with ThreadPoolExecutor(2) as pool:
         for work, wanted in CHECKPOINTS.items():
             list(pool.map(Chains.run_until, runs, [round(effort * work)] * 2))

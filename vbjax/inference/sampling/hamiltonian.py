@@ -1,23 +1,20 @@
 """Hamiltonian Monte Carlo on a batch of chains that move in step, and so vectorise, as NUTS's would not."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from vbjax.core.arrays import Floats, Integers
+from vbjax.inference.sampling.leapfrog import CHAINS, Leapfrog, State
 from vbjax.inference.sampling.mixture import Mixture
 
-Slopes = Callable[[Floats], tuple[Floats, Floats]]  # (chains, size) -> log densities and their gradients
-
-CHAINS, FEWEST = 16, 4  # in all, and for one mode
+FEWEST = 4  # chains for one mode
 FIRST_STEP = 0.3
 ACCEPTANCE = 0.7
 DURATION = 2.0  # of a trajectory, in the posterior's standard deviations
 MOST_STEPS = 24  # in a trajectory
 JITTER = 0.5  # of each chain's log step size: a ridge may be narrow in places
 START_SPREAD = 0.2  # in Laplace's standard deviations; its full width leaves a curved ridge far behind
-DIVERGENCE = 1000.0  # nats of error in the energy
 DISCARDED = 0.4
 LEAST_SHRINKAGE = 0.01
 
@@ -47,14 +44,13 @@ class Trace(NamedTuple):
 class Chains:
     """A group of chains for each mode, with its own metric and step size. Work is counted in gradients of the batch."""
 
-    def __init__(self, slopes: Slopes, start: Mixture, random: np.random.Generator) -> None:
-        self.slopes, self.start, self.random = slopes, start, random
+    def __init__(self, leapfrog: Leapfrog, start: Mixture, random: np.random.Generator) -> None:
+        self.leapfrog, self.start, self.random = leapfrog, start, random
         self.groups = _allotted(start.shares)
         self.scatters, self.steps = start.scatters, np.full(len(start.shares), FIRST_STEP)
         modes, roots = start.means[self.groups], np.linalg.cholesky(start.scatters)[self.groups]
-        near = modes + START_SPREAD * _times(roots, random.standard_normal(modes.shape))
-        self.points = np.where(np.isfinite(slopes(near)[0])[:, None], near, modes)
-        self.values, self.gradients = slopes(self.points)
+        near = modes + START_SPREAD * (roots @ random.standard_normal((*modes.shape, 1)))[..., 0]
+        self.state = leapfrog.at(np.where(np.isfinite(leapfrog.at(near).values)[:, None], near, modes))
         self.history: list[tuple[Floats, Floats]] = []
         self.work, self.travel = 0, 0.0
 
@@ -80,35 +76,18 @@ class Chains:
                 count = int(np.clip(round(DURATION / self.steps.min()), 2, MOST_STEPS))
                 chances = np.bincount(self.groups, self._move(roots, count)) / np.bincount(self.groups)
                 self.steps = self.steps * np.exp((chances - ACCEPTANCE) / (1 + len(self.history) / 25))
-                self.history.append((self.points, self.values))
+                self.history.append(self.state[:2])
                 self.work, self.travel = self.work + count, self.travel + count * self.steps[0]
 
     def _move(self, roots: Any, count: int) -> Floats:
         """One trajectory of each chain. Gives their probabilities of acceptance."""
         random = self.random
         steps = self.steps[self.groups, None] * np.exp(JITTER * random.standard_normal((CHAINS, 1)))
-        momenta = random.standard_normal(self.points.shape)
-        before = self.values - (momenta**2).sum(axis=1) / 2
-        points, values, gradients, is_lost = self.points, self.values, self.gradients, np.zeros(CHAINS, bool)
-        with np.errstate(all="ignore"):
-            for _ in range(count):
-                momenta = momenta + steps / 2 * _times(roots.mT, gradients)
-                points = np.where(is_lost[:, None], self.points, points + steps * _times(roots, momenta))
-                values, gradients = self.slopes(points)
-                momenta = momenta + steps / 2 * _times(roots.mT, gradients)
-                gain = values - (momenta**2).sum(axis=1) / 2 - before
-                # A diverging chain is parked, since a wild point can slow the whole batch.
-                is_lost |= ~(gain > -DIVERGENCE)
-        chances = np.where(is_lost, 0, np.exp(np.minimum(gain, 0)))
+        end, gain = self.leapfrog(self.state, random.standard_normal(roots.shape[:2]), steps[..., None] * roots, count)
+        chances = np.exp(np.minimum(gain, 0))
         accepted = random.random(CHAINS) < chances
-        self.values = np.where(accepted, values, self.values)
-        self.points = np.where(accepted[:, None], points, self.points)
-        self.gradients = np.where(accepted[:, None], gradients, self.gradients)
+        self.state = State(*(np.where(accepted, new.T, old.T).T for new, old in zip(end, self.state, strict=True)))
         return chances
-
-
-def _times(matrices: Any, vectors: Floats) -> Any:
-    return (matrices @ vectors[..., None])[..., 0]
 
 
 def _allotted(shares: Floats) -> Integers:

@@ -1,7 +1,7 @@
 """A task's exact posterior as functions of NumPy arrays, for many points at once."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -61,44 +61,9 @@ class Target:
         results = [program(self.problem, *batch) for batch in batches]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
-    def slopes(self, count: int) -> Callable[[Floats], tuple[Floats, Floats]]:
-        """A function that gives the log joint density of `count` points, and its gradients."""
-        program = self._program(_forwards if self.needs_forward_mode else _in_reverse, count)
-
-        def slopes(points: Floats) -> tuple[Floats, Floats]:
-            values, gradients = map(np.asarray, program(self.problem, self.full(points)))
-            return values, gradients[:, self.free]
-
-        return slopes
-
-    @cached_property
-    def needs_forward_mode(self) -> bool:
-        """A user's model need only differentiate forwards, as a fit does.
-
-        Reverse mode fails on a loop of unknown length, and gives NaN if an input is missing at an unobserved step.
-        """
-        start = np.concatenate(self.task.problem.start)
-        try:
-            gradients = self._program(_in_reverse, NARROW)(self.problem, np.tile(start, (NARROW, 1)))[1]
-        except (ValueError, NotImplementedError):
-            return True
-        return not np.isfinite(gradients).all()
-
-    def _program(self, function: Callable[..., Any], count: int) -> Callable[..., Any]:
-        return compiled(batched, (function,), self.problem, np.zeros((count, len(self.centre))))
-
 
 def batched(function: Callable[..., Any], problem: Problem, *arrays: Array) -> Any:
     shapes = jax.eval_shape(lambda: (problem, *(own[0] for own in arrays)))
     if FACTORISATIONS & trace(function, *shapes).operations:
         return lax.map(lambda row: function(problem, *row), arrays)
     return jax.vmap(partial(function, problem))(*arrays)
-
-
-def _in_reverse(problem: Problem, point: Array) -> tuple[Array, Array]:
-    return jax.value_and_grad(log_joint, 1)(problem, point)
-
-
-def _forwards(problem: Problem, point: Array) -> tuple[Array, Array]:
-    gradient, value = jax.jacfwd(lambda at: (log_joint(problem, at),) * 2, has_aux=True)(point)
-    return value, gradient
