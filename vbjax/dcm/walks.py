@@ -119,9 +119,10 @@ def _backwards(schedule: tuple[Array, Array], given: tuple[Tape, Array]) -> Arra
         return add(totals, _sources(states, 1.0)[:, None] * later, row), None
 
     def unmultiply(totals: Array, index: Array) -> tuple[Array, None]:
-        second, first = products[index]
-        to_second, to_first = _decompose(_row(table, second), _row(table, first), _row(totals, values + index))
-        return add(add(totals, to_second, second), to_first, first), None
+        rows = products[index]
+        changes = _decompose(*(_row(table, row) for row in rows), _row(totals, values + index))
+        # A loop, since XLA copies all the totals for two additions written in a row.
+        return lax.scan(lambda own, one: (add(own, *one), None), totals, (jnp.stack(changes), rows))
 
     def unexpand(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         stage = SERIES + squarings - 1 - done
