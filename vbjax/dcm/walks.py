@@ -120,7 +120,7 @@ def _backwards(schedule: tuple[Array, Array], given: tuple[Tape, Array]) -> Arra
 
     def unmultiply(totals: Array, index: Array) -> tuple[Array, None]:
         rows = products[index]
-        changes = _decompose(*(_row(table, row) for row in rows), _row(totals, values + index))
+        changes = _decompose(_row(table, rows[0]), _row(table, rows[1]), _row(totals, values + index))
         # A loop, since XLA copies all the totals for two additions written in a row.
         return lax.scan(lambda own, one: (add(own, *one), None), totals, (jnp.stack(changes), rows))
 
