@@ -1,4 +1,4 @@
-"""`vbjax fit` on one file as a whole process, with an empty cache and then a full one; and `--help` beside JAX.
+"""`vbjax fit` on one file as a whole process, with an empty cache and then a full one; and starting up, beside JAX.
 
 python -m benchmarks.command_line [FILE]
 """
@@ -23,8 +23,12 @@ def main() -> None:
             began = time.perf_counter()
             subprocess.run(command, env=environment, capture_output=True, check=True)
             print(f"{name}: {time.perf_counter() - began:.1f} s")
-    helping, importing = _quickest("-m", "vbjax", "--help"), _quickest("-c", "import jax")
-    print(f"--help: {helping:.3f} s, which is {helping / importing:.2f} of the {importing:.3f} s of import jax")
+    importing = _quickest("-c", "import jax")
+    for words in ("-m", "vbjax", "--help"), ("-c", "import vbjax"), ("-c", "import vbjax; vbjax.fit"):
+        seconds = _quickest(*words)
+        print(
+            f"{words[-1]}: {seconds:.3f} s, which is {seconds / importing:.2f} of the {importing:.3f} s of import jax"
+        )
 
 
 def _quickest(*words: str) -> float:

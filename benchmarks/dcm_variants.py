@@ -5,30 +5,18 @@ noise:   the cost of an iteration with AR(1) noise and with white noise. FOLDER 
 balloon: the full Balloon model against the bilinear one on the laterality subjects. FOLDER is the reference folder.
 """
 
-import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import scipy.io
 
 import vbjax as vb
 from benchmarks import action_study, laterality, vba_behavioural_dcm
-
-
-def timed(call: Callable[[], Any], clock: Callable[[], float], repeats: int = 3) -> tuple[Any, float, float]:
-    """The result, and the seconds of the first call and of the median later one."""
-    seconds = []
-    for _ in range(1 + repeats):
-        began = clock()
-        result = call()
-        seconds.append(clock() - began)
-    return result, seconds[0], statistics.median(seconds[1:])
+from benchmarks.timing import timed
 
 
 def speed(folder: Path) -> None:
@@ -39,7 +27,7 @@ def speed(folder: Path) -> None:
     case, model, data = vba_behavioural_dcm.load()
     cases["behavioural"] = model, data, case["vba_default"]["cpu_seconds"], case["vba_default"]["F"]
     for name, (model, data, theirs, evidence) in cases.items():
-        fit, first, warm = timed(partial(vb.fit, model, data), time.perf_counter)
+        fit, first, warm = timed(partial(vb.fit, model, data), 3)
         print(
             f"{name}: first {first:.1f} s, warm {warm:.3f} s, Octave {theirs:.0f} s, ratio {theirs / warm:.0f}; "
             f"{fit.iterations} iterations; F {fit.free_energy:.3f} against {evidence:.3f}",
@@ -55,7 +43,7 @@ def noise(reference: Path) -> None:
     for name, (model, data) in studies.items():
         costs = []
         for own in model, model.with_priors({"autocorrelation": 0}):
-            study, _, seconds = timed(partial(vb.fit_many, own, data, progress=False), time.process_time)
+            study, _, seconds = timed(partial(vb.fit_many, own, data, progress=False), 3, clock=time.process_time)
             costs.append(1000 * seconds / study.summary().iterations.sum())
         print(f"{name}: {costs[0]:.2f} ms with AR(1), {costs[1]:.2f} ms without; ratio {costs[0] / costs[1]:.2f}")
 

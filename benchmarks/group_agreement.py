@@ -2,8 +2,8 @@
 
 import re
 import sys
-import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 import scipy.io
 
 import vbjax as vb
+from benchmarks.timing import timed
 from examples import laterality
 from vbjax.core.belief import Belief
 from vbjax.dcm.priors import parameter_prior
@@ -62,13 +63,7 @@ def stored_comparison(reference: Path, name: str) -> dict[str, Any]:
 
 
 def seconds(call: Callable[..., Any], *arguments: Any, **options: Any) -> float:
-    """The median of three warm calls."""
-    times = []
-    for _ in range(4):
-        began = time.perf_counter()
-        call(*arguments, **options)
-        times.append(time.perf_counter() - began)
-    return float(np.median(times[1:]))
+    return timed(partial(call, *arguments, **options), 3).warm
 
 
 def timings(fits: dict[str, vb.Estimate], design: pd.DataFrame) -> dict[str, float]:

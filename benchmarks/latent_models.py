@@ -14,6 +14,7 @@ import os
 import resource
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ import numpy as np
 
 import vbjax as vb
 from benchmarks import latent_cases as cases
+from benchmarks.timing import timed
 from vbjax.core.threads import one_thread
 
 AUTHORS_SECONDS = {"mdlag_demo": 429, "mdlag_sim1": 2601, "mdlag_v1v2": 58532}
@@ -51,16 +53,11 @@ def cold(function: Callable[..., None], *arguments: Any) -> None:
     process.join()
 
 
-def timed(function: Callable[[], Any]) -> tuple[Any, float]:
-    began = time.perf_counter()
-    return function(), time.perf_counter() - began
-
-
 def authors_set(reference: Path, name: str, seed: int) -> None:
     file = np.load(reference / "latents" / f"{name}.npz")
     data, test = cases.recording(reference) if "v1v2" in name else (cases.stored(reference, name).groups, None)
     model = vb.mdlag.MDLAG(int(file["setting_n_latents_start"]), cases.BIN_MS)
-    fit, seconds = timed(lambda: vb.fit(model, data, seed=seed))
+    fit, seconds, _ = timed(lambda: vb.fit(model, data, seed=seed))
     charge = (fit.adjusted_free_energy - fit.free_energy) / fit.latent_count
     gain = fit.adjusted_free_energy - charge * file["fit_n_latents"] - file["fit_elbo"]
     print(
@@ -73,10 +70,10 @@ def authors_set(reference: Path, name: str, seed: int) -> None:
 
 def large(seed: int) -> None:
     case = cases.large()
-    (fit, first), (_, warm) = (timed(lambda: vb.fit(vb.gfa.GFA(30), case.groups, seed=seed)) for _ in range(2))
+    fit, first, warm = timed(lambda: vb.fit(vb.gfa.GFA(30), case.groups, seed=seed), 1)
     print(f"vbjax: {first:.2f} s, then {warm:.2f} s; ELBO {fit.free_energy:.1f}; {cases.errors(fit, case)}", flush=True)
     if importlib.util.find_spec("latents"):
-        peer, seconds = timed(lambda: peer_fit(case.groups, 30, seed))
+        peer, seconds, _ = timed(lambda: peer_fit(case.groups, 30, seed))
         print(
             f"latents: {seconds:.1f} s, {seconds / first:.0f} and {seconds / warm:.0f} times as long; ELBO {peer:.1f}"
         )
@@ -110,12 +107,12 @@ def growth_step(changes: dict[str, int]) -> None:
     size = USUAL | changes
     case = cases.simulated([12] * size["groups"], size["latents"], [size["bins"]] * size["trials"], 0)
     model, evaluations = vb.mdlag.MDLAG(size["latents"] + 2, cases.BIN_MS), []
-    fit, seconds = timed(lambda: vb.fit(model, case.groups))
+    fit, seconds, _ = timed(lambda: vb.fit(model, case.groups))
     for method in "time", "frequency":
         landscape = model.landscape(fit.data, fit.latent_count, method)
         with one_thread():
-            runs = [timed(lambda own=landscape: own.at(fit.observation, fit.processes))[1] for _ in range(4)]
-        evaluations.append(f"{method} {1e3 * min(runs):.1f} ms")
+            warm = timed(partial(landscape.at, fit.observation, fit.processes), 3).warm
+        evaluations.append(f"{method} {1e3 * warm:.1f} ms")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(
         f"{changes or USUAL}: {', '.join(evaluations)}; fit {seconds:.1f} s; {peak:.2f} GB; {cases.errors(fit, case)}",

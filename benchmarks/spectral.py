@@ -4,27 +4,23 @@ Larger networks are simulated like the stored ones: 512 scans, and every connect
 """
 
 import argparse
-import statistics
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import vbjax as vb
+from benchmarks.timing import timed
 
 FILES = ["rest/DCM_rsDMN", *(f"spectral_simulated/{name}" for name in ("spm25_demo", "fmri_3regions"))]
 FILES += [f"spectral_simulated/fmri_{regions}regions" for regions in (6, 10)]
 
 
-def timed(name: str, model: vb.dcm.DCM, data: vb.dcm.Recording) -> vb.Fit:
-    seconds: list[float] = []
-    while len(seconds) < 6 and sum(seconds[1:]) < 5 and sum(seconds) < 30:  # a long fit is not repeated
-        began = time.perf_counter()
-        fit = vb.fit(model, data)
-        seconds.append(time.perf_counter() - began)
+def report(name: str, model: vb.dcm.DCM, data: vb.dcm.Recording) -> vb.Fit:
+    fit, first, warm = timed(partial(vb.fit, model, data), 5, budget=20)
     print(
         f"{name}, {model.priors}: {len(fit.prior.principal_axes[1])} parameters, {fit.iterations} iterations, "
-        f"first {seconds[0]:.2f} s, warm {statistics.median(seconds[1:] or [np.nan]):.3f} s",
+        f"first {first:.2f} s, warm {warm:.3f} s",
         flush=True,
     )
     return fit
@@ -44,14 +40,14 @@ def main() -> None:
     options = parser.parse_args()
     for file in [] if options.regions else FILES:
         stored = vb.io.read_dcm(options.reference / "files" / f"{file}.mat")
-        fit = timed(file, stored.model, stored.data)
+        fit = report(file, stored.model, stored.data)
         print(f"  F less MATLAB's: {fit.free_energy - stored.fit.free_energy:+.3f}")
-        timed(file, stored.model.replace(stored_prior=None, priors="estimated_noise"), stored.data)
+        report(file, stored.model.replace(stored_prior=None, priors="estimated_noise"), stored.data)
     for regions in options.regions:
         model, data = simulated(regions)
         for modes in 8, None:
             for priors in "estimated_noise", "spm":
-                timed(f"{regions} regions, modes={modes}", model.replace(modes=modes, priors=priors), data)
+                report(f"{regions} regions, modes={modes}", model.replace(modes=modes, priors=priors), data)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,7 @@
 function spm_variants(variant, file)
 % Simulates three regions with SPM, fits them with SPM, and saves the fit with its CPU time.
-% variant is 'two_state', 'nonlinear' or 'stochastic'. SPM must be on Octave's path.
+% variant is 'two_state', 'nonlinear' or 'stochastic'. SPM and octave_functions must be on Octave's path.
 warning('off', 'all'); spm_get_defaults('cmdline', true); randn('seed', 1);
-% Octave lacks this MATLAB function, and SPM relies on its refusing an empty argument.
-eval('function f = fcnchk(f, varargin), assert(~isempty(f)); if ischar(f), f = str2func(f); end; end');
 scans = 150; tr = 2; time = (0:16 * scans - 1)' * tr / 16;
 U = struct('u', double([mod(time, 30) >= 14, mod(time + 7, 70) >= 40]), 'dt', tr / 16);
 U.name = {'photic', 'attention'};
@@ -28,10 +26,7 @@ end
 Y = struct('y', y + 0.1 * randn(size(y)), 'dt', tr, 'X0', ones(scans, 1));
 Y.name = {'V1', 'V5', 'SPC'};
 DCM = struct('a', a, 'b', b, 'c', c, 'd', d, 'U', U, 'Y', Y, 'delays', delays, 'options', options);
-if options.stochastic  % SPM names its observation function where generalised filtering needs a handle
-  global filtering; filtering = @spm_LAP;
-  eval('function D = spm_LAP(D), global filtering; D.M(1).g = @spm_gx_fmri; D = filtering(D); end');
-end
+if options.stochastic, filter_with_a_handle(); end
 began = cputime; DCM = spm_dcm_estimate(DCM); seconds = cputime - began;
 DCM = rmfield(DCM, intersect(fieldnames(DCM), {'H1', 'K1', 'qU', 'qP', 'qH'}));
 save('-v7', file, 'DCM', 'seconds');

@@ -1,43 +1,26 @@
 """Models of one's own: python -m benchmarks.user_models [VBA_FOLDER]
 
 With VBA's folder, the toolbox fits the stochastic cases under Octave in the same run. Without it, its times are those
-stored with the cases, which come from another machine. Octave 7 needs a scratch copy of VBA, without the arguments
-'omitnan' and 'all', and with the persistent variables of VBA_odeLim declared and cleared as global.
+stored with the cases, which come from another machine.
 """
 
-import os
-import statistics
-import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
-import scipy.io
 from scipy.special import expit
 
 import vbjax as vb
-from benchmarks import vba_cases
+from benchmarks import octave, vba_cases
+from benchmarks.timing import timed
 from vbjax.inference.compilation import compiled
 from vbjax.inference.driver import solve
 from vbjax.inference.mode_rule import ModeRule
 from vbjax.inference.user.tasks import UserTasks
 
 LEARNERS, TRIALS = 10_000, 200
-
-
-def timed(function: Callable[[], Any], repeats: int) -> tuple[float, float]:
-    """The first call, and the median of the next ones."""
-    seconds = []
-    for _ in range(1 + repeats):
-        began = time.perf_counter()
-        function()
-        seconds.append(time.perf_counter() - began)
-    return seconds[0], statistics.median(seconds[1:])
 
 
 def learners() -> list[vb.Data]:
@@ -56,45 +39,28 @@ def learners() -> list[vb.Data]:
 def main() -> None:
     jax.config.update("jax_enable_compilation_cache", False)
     case, model, data = vba_cases.load("04")
-    print("one Q-learner: first {:.2f} s, then {:.4f} s".format(*timed(lambda: vb.fit(model, data), 20)), flush=True)
+    print(
+        "one Q-learner: first {:.2f} s, then {:.4f} s".format(*timed(lambda: vb.fit(model, data), 20)[1:]), flush=True
+    )
     many = learners()
     print(
         f"{LEARNERS} Q-learners:",
-        "first {:.2f} s, warm {:.2f} s".format(*timed(lambda: vb.fit_many(model, many, progress=False), 3)),
+        "first {:.2f} s, warm {:.2f} s".format(*timed(lambda: vb.fit_many(model, many, progress=False), 3)[1:]),
     )
 
     for number in "07a", "07b", "08":
         case, model, data = vba_cases.load(number)
-        first, warm = timed(lambda: vb.fit(model, data), 10)  # noqa: B023
-        theirs = run_vba(Path(sys.argv[1]), case) if sys.argv[1:] else case["vba_default"]["cpu_seconds"]
+        _, first, warm = timed(partial(vb.fit, model, data), 10)
+        theirs = octave.vba_fit(Path(sys.argv[1]), case) if sys.argv[1:] else case["vba_default"]["cpu_seconds"]
         print(f"case {number}: first {first:.2f} s, warm {warm:.4f} s; VBA {theirs:.1f} s ({theirs / warm:.0f}x)")
 
     _, model, _ = vba_cases.load("07b")
     truth = {"Theta0": 0.8, "Theta1": 0.6, "X00": 0, "X01": 0}
     for steps in 1_000, 10_000, 100_000:
         data = vb.simulate(model, truth, vb.Data({}, {"next": np.random.default_rng(0).normal(size=(steps, 1))}))
-        _, warm = timed(lambda: vb.fit(model, data), 1)  # noqa: B023
-        iterations, megabytes = vb.fit(model, data).iterations, working_megabytes(model, data)
+        fit, _, warm = timed(partial(vb.fit, model, data), 1)
+        iterations, megabytes = fit.iterations, working_megabytes(model, data)
         print(f"stochastic, {steps} steps: warm {warm:.3f} s, {iterations} iterations, {megabytes:.1f} MB", flush=True)
-
-
-def run_vba(folder: Path, case: dict[str, Any]) -> float:
-    """CPU seconds for one inversion with default tolerances, no display, and hand-written Jacobians."""
-    priors = {name: np.atleast_2d(np.array(value, float)).T for name, value in case["priors"].items() if np.size(value)}
-    y, u = np.array(case["y"]).T, np.array(case["u"], float).T
-    with tempfile.TemporaryDirectory() as scratch:
-        variables = {
-            "priors": priors,
-            "y": y,
-            "u": u if u.size else np.zeros((1, y.shape[1])),
-            "f": case["f"],
-            "g": case["g"],
-        }
-        scipy.io.savemat(Path(scratch) / "case.mat", variables | {"update": float("linear_known" not in case["case"])})
-        command = ["octave", "--no-gui", "--quiet", Path(__file__).with_name("time_vba.m"), folder.resolve()]
-        threads = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-        result = subprocess.run(command, cwd=scratch, env=os.environ | threads, capture_output=True, check=True)
-    return float(result.stdout.split()[-1])
 
 
 def working_megabytes(model: vb.Model, data: vb.Data) -> float:

@@ -5,13 +5,14 @@ The clock covers the whole call: preparing the problems, fitting, and building t
 
 import argparse
 import resource
-import time
 import warnings
+from functools import partial
 
 import jax
 
 import vbjax as vb
 from benchmarks import action_study
+from benchmarks.timing import timed
 
 SETTINGS = [("spm", "spm"), ("spm", "default"), ("estimated_noise", "default")]
 
@@ -26,15 +27,12 @@ def main() -> None:
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
     print("priors           search   first (s)  warm (s)  iterations  most  converged  peak host memory (GB)")
     for priors, search in SETTINGS:
-        models, seconds = action_study.models(priors), []
-        for _ in range(1 + options.repeats):
-            began = time.perf_counter()
-            study = vb.fit_many(models, data, search=search, progress=False)
-            seconds.append(time.perf_counter() - began)
-        table, warm = study.summary(), sorted(seconds[1:])[options.repeats // 2]
+        fit_all = partial(vb.fit_many, action_study.models(priors), data, search=search, progress=False)
+        study, first, warm = timed(fit_all, options.repeats)
+        table = study.summary()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print(
-            f"{priors:16} {search:8} {seconds[0]:9.2f} {warm:9.2f} {table.iterations.mean():11.1f} "
+            f"{priors:16} {search:8} {first:9.2f} {warm:9.2f} {table.iterations.mean():11.1f} "
             f"{table.iterations.max():5} {(table.status == 'converged').sum():5}/{len(table)} {peak:10.2f}",
             flush=True,
         )

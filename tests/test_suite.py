@@ -13,7 +13,7 @@ def test_the_quick_suite_writes_its_table_and_figures_once(tmp_path):
     command = [sys.executable, "-m", "benchmarks.suite", "--quick", "--repeats", "1", "--output", tmp_path]
     subprocess.run(command, cwd=measure.ROOT, check=True)
     table = pd.read_csv(tmp_path / "results.tsv", sep="\t")
-    assert list(table["case"]) == ["GFA"] * 2 + ["compare, variational"] * 2 + ["vbjax --help"]
+    assert list(table["case"]) == ["GFA, by samples"] * 2 + ["compare, variational"] * 2 + ["vbjax --help"]
     assert (table[["first", "warm", "peak_mb"]] > 0).all().all() and table["note"][0].endswith("iterations")
     assert {file.name for file in tmp_path.iterdir()} == {"results.tsv", "results.md", "time.png", "memory.png"}
     assert "pass --overwrite" in subprocess.run(command, cwd=measure.ROOT, capture_output=True, text=True).stderr
@@ -26,4 +26,4 @@ def test_growth_is_the_power_of_the_size_within_each_case():
 
 
 def test_a_case_that_overruns_is_stopped_and_noted():
-    assert measure.measure(0.01, name="GFA", size=200, repeats=1) == {"note": "stopped after 0.01 s"}
+    assert measure.measure(0.01, name="GFA, by samples", size=200, repeats=1) == {"note": "stopped after 0.01 s"}

@@ -4,6 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 from importlib.util import find_spec
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from benchmarks.suite import results
 from benchmarks.suite.case import SIZES
 from benchmarks.suite.measure import CASES, measure
 
-QUICK = ("GFA", "compare, variational", "vbjax --help")
+QUICK = ("GFA, by samples", "compare, variational", "vbjax --help")
 
 
 def parse() -> argparse.Namespace:
@@ -28,7 +29,8 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=3, help="warm calls; the median is reported")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for each measurement")
     parser.add_argument("--spm", type=Path, help="SPM's folder, to time it under Octave")
-    parser.add_argument("--vba", type=Path, help="VBA's folder, prepared as benchmarks/user_models.py says")
+    parser.add_argument("--vba", type=Path, help="VBA's folder, prepared as benchmarks/octave.py says")
+    parser.add_argument("--peers-up-to", choices=SIZES, default="usual", help="the largest size at which peers run")
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results in the folder")
     options = parser.parse_args()
     options.cases = [name for name in CASES if any(word.lower() in name.lower() for word in options.only)]
@@ -43,6 +45,12 @@ def parse() -> argparse.Namespace:
     if (options.output / "results.tsv").exists() and not options.overwrite:
         parser.error(f"{options.output} holds results; choose another --output, or pass --overwrite.")
     return options
+
+
+def with_fastest(row: dict[str, Any], peers: list[dict[str, Any]]) -> dict[str, Any]:
+    fastest = min((peer for peer in peers if "note" not in peer), key=itemgetter("peer_seconds"), default={})
+    notes = [row["note"], *(f"peer {peer['note']}" for peer in peers if "note" in peer)]
+    return row | fastest | {"note": "; ".join(filter(None, notes))}
 
 
 def main() -> None:
@@ -60,10 +68,11 @@ def main() -> None:
         for size in sorted(set(map(case.size, options.sizes))):
             request = {"name": name, "size": size, "repeats": options.repeats}
             row = {"case": name, "size": size, "unit": case.unit} | measure(options.timeout, **request)
-            if case.peer and case.peer.name in peers and size <= case.usual:  # the large size would take them hours
-                theirs = measure(options.timeout, **request, peer_folder=peers[case.peer.name])
-                notes = [row["note"], "note" in theirs and f"peer {theirs.pop('note')}"]
-                row |= theirs | {"peer": case.peer.name, "note": "; ".join(filter(None, notes))}
+            if size <= case.size(options.peers_up_to):
+                present = [peer.name for peer in case.peers if peer.name in peers]
+                row = with_fastest(
+                    row, [measure(options.timeout, **request, peer=own, folder=peers[own]) for own in present]
+                )
             rows.append(row)
             table = results.tabulate(rows)
             results.write(table, machine, options.output)  # after each, so that a stopped run keeps its figures

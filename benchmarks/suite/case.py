@@ -1,16 +1,17 @@
 """What a case of the suite is."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 SIZES = ("small", "usual", "large")  # large is ten times the usual
-Call = Callable[[], Any]
+Call = partial[Any]
 
 
 class Peer(NamedTuple):
     name: str
-    seconds: Callable[[int, Path], float]  # at a size, from the folder that the user named for it
+    seconds: Callable[[Call, Path], float]  # on the inputs of our call, from the folder that the user named for it
 
 
 class Case(NamedTuple):
@@ -18,7 +19,7 @@ class Case(NamedTuple):
     unit: str
     small: int
     usual: int
-    peer: Peer | None = None
+    peers: tuple[Peer, ...] = ()
 
     def size(self, name: str) -> int:
         return (self.small, self.usual, 10 * self.usual)[SIZES.index(name)]

@@ -2,37 +2,41 @@
 
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import cpu_count
 
 import vbjax as vb
-from benchmarks import (
-    beside_spm,
-    checkpoints,
-    latent_cases,
-    latent_models,
-    laterality,
-    sizes,
-    spectral,
-    user_models,
-    vba_cases,
-)
-from benchmarks.suite.case import Call, Case, Peer
+from benchmarks import checkpoints, latent_cases, laterality, spectral, vba_cases
+from benchmarks.suite import peers
+from benchmarks.suite.case import Call, Case
 
-GROUP_SIZES, LATENTS = (30, 20, 25), 5
+LATENTS = 5
+
+
+def chain_problem(regions: int, scans: int, graded: bool = False) -> tuple[vb.dcm.DCM, vb.Data]:
+    """A two-way chain, with jittered events about every 6 s and a slice time for each region."""
+    random, names = np.random.default_rng(0), [f"r{index}" for index in range(regions)]
+    onsets = np.arange(4, 2 * scans - 4, 6.0)
+    onsets += random.uniform(-2, 2, len(onsets))
+    task = pd.DataFrame({"onset": onsets, "duration": 1.5, "trial_type": "task", "modulation": 1.0})
+    cue = task.assign(trial_type="cue", modulation=random.uniform(0, 1, len(task)).round(8 if graded else 0))
+    slice_times = np.linspace(0.2, 1.8, regions)
+    design = vb.dcm.design(names, scans, 2.0, pd.concat([task, cue]), slice_times=slice_times, high_pass=128)
+    chain = [f"{first} <-> {second}" for first, second in pairwise(names)]
+    model = vb.dcm.DCM(names, chain, {"task": names[::4]}, {"cue": chain})
+    truth = {"A": 0.3 * np.eye(regions, k=-1), "B": 0.1 * model.b, "C": 1.0 * model.c}
+    return model, vb.simulate(model, truth, design, snr=1)
 
 
 def one_dcm(regions: int, scans: int, graded: bool = False) -> Call:
-    return partial(vb.fit, *sizes.problem(regions, scans, graded, staggered=False))
+    return partial(vb.fit, *chain_problem(regions, scans, graded))
 
 
 def variant(scans: int, **options: Any) -> Call:
-    """The chain of `sizes.problem`, as another kind of DCM."""
-    plain, data = sizes.problem(4, scans, graded=False, staggered=False)
+    """The chain of `chain_problem`, as another kind of DCM."""
+    plain, data = chain_problem(4, scans)
     chain = [f"{first} <-> {second}" for first, second in pairwise(data.regions)]
     model = vb.dcm.DCM(data.regions, chain, {"task": ["r0"]}, {"cue": chain}, inputs=plain.inputs, **options)
     return partial(vb.fit, model, data)
@@ -75,12 +79,6 @@ def dcm_study(subjects: int) -> Call:
     return partial(vb.fit_many, laterality.MODEL, unequal_recordings(subjects), progress=False)
 
 
-def spm_seconds(subjects: int, folder: Path) -> float:
-    """Its CPU time on the first two subjects, scaled to all of them spread perfectly over the cores."""
-    each = np.mean([beside_spm.run_spm(folder, data)[0] for data in unequal_recordings(min(subjects, 2))])
-    return float(each * subjects / min(subjects, cpu_count()))
-
-
 def learner(trials: int) -> tuple[vb.Model, vb.Data]:
     return vb.behaviour.q_learning(rates=2), checkpoints.read(0, trials=trials)
 
@@ -89,12 +87,6 @@ def learners(subjects: int, **options: Any) -> Call:
     lengths = np.random.default_rng(0).integers(60, 400, subjects)
     data = [checkpoints.read(subject, trials=length) for subject, length in enumerate(lengths)]
     return partial(vb.fit_many, vb.behaviour.q_learning(rates=2), data, progress=False, **options)
-
-
-def nuts_seconds(trials: int, _: Path) -> float:
-    """Warm, for 4 chains of 1,000 draws, started from the fit."""
-    fit = vb.fit(*learner(trials))
-    return user_models.timed(partial(vb.sample, fit, progress=False), 1)[1]
 
 
 def diffusion(trials: int) -> Call:
@@ -109,55 +101,50 @@ def diffusion(trials: int) -> Call:
     )
 
 
-def hidden_states(steps: int) -> tuple[vb.Model, vb.Data]:
+def vba_learner(trials: int) -> Call:
+    """The Q-learner of `vba_cases`, written as a model of one's own, so that VBA can fit the same."""
+    data = checkpoints.read(0, trials=trials)
+    arms = np.eye(2)[data["choice"].astype(int)]
+    inputs = np.c_[arms, data["reward"]]
+    shifted = vb.Data({"y0": np.r_[np.nan, arms[:, 0]][:, None]}, {"next": np.pad(inputs, [(1, 1), (0, 0)])[:-1]})
+    return partial(vb.fit, vba_cases.load("04")[1], shifted)
+
+
+def hidden_states(steps: int) -> Call:
     model = vba_cases.load("07b")[1]
     design = vb.Data({}, {"next": np.random.default_rng(0).normal(size=(steps + 1, 1))})
-    return model, vb.simulate(model, {"Theta0": 0.8, "Theta1": 0.6, "X00": 0, "X01": 0}, design)
+    return partial(vb.fit, model, vb.simulate(model, {"Theta0": 0.8, "Theta1": 0.6, "X00": 0, "X01": 0}, design))
 
 
-def vba_seconds(steps: int, folder: Path) -> float:
-    data = hidden_states(steps)[1]  # VBA observes after each step
-    return user_models.run_vba(folder, vba_cases.load("07b")[0] | {"y": data["y0"][1:], "u": data["next"][:-1]})
+def gfa(samples: int = 2000, features: int = 25) -> Call:
+    groups = latent_cases.simulated((features + 5, features - 5, features), LATENTS, samples, seed=11).groups
+    return partial(vb.fit, vb.gfa.GFA(2 * LATENTS), groups)
 
 
-def gfa_groups(samples: int) -> dict[str, Any]:
-    return latent_cases.simulated(GROUP_SIZES, LATENTS, samples, seed=11).groups
-
-
-def latents_seconds(samples: int, _: Path) -> float:
-    """Warm, so that its import is not counted."""
-    return user_models.timed(partial(latent_models.peer_fit, gfa_groups(samples), 2 * LATENTS), 1)[1]
-
-
-def mdlag(trials: int, bins: int, **options: Any) -> Call:
+def mdlag(trials: int, bins: int) -> Call:
     groups = latent_cases.simulated((12, 10), 3, [bins] * trials, seed=11).groups
-    return partial(vb.fit, vb.mdlag.MDLAG(latents=5, bin_width=latent_cases.BIN_MS, **options), groups)
+    return partial(vb.fit, vb.mdlag.MDLAG(latents=5, bin_width=latent_cases.BIN_MS), groups)
 
 
+SPM = (peers.SPM_FIT,)
 CASES = {
-    "task DCM, by regions": Case(partial(one_dcm, scans=200), "regions", 2, 3),
-    "task DCM, by scans": Case(partial(one_dcm, 4), "scans", 100, 200),
-    "task DCM, graded modulator": Case(partial(one_dcm, 4, graded=True), "scans", 100, 200),
-    "task DCM, unequal subjects": Case(dcm_study, "subjects", 2, 60, Peer("SPM", spm_seconds)),
-    "two-state DCM": Case(partial(variant, two_state=True), "scans", 100, 200),
-    "nonlinear DCM": Case(partial(variant, gates={"r0": ["r1 -> r2"]}), "scans", 100, 200),
+    "task DCM, by regions": Case(partial(one_dcm, scans=200), "regions", 2, 3, SPM),
+    "task DCM, by scans": Case(partial(one_dcm, 4), "scans", 100, 200, SPM),
+    "task DCM, graded modulator": Case(partial(one_dcm, 4, graded=True), "scans", 100, 200, SPM),
+    "task DCM, unequal subjects": Case(dcm_study, "subjects", 2, 60, (peers.SPM_STUDY,)),
+    "two-state DCM": Case(partial(variant, two_state=True), "scans", 100, 200, SPM),
+    "nonlinear DCM": Case(partial(variant, gates={"r0": ["r1 -> r2"]}), "scans", 100, 200, SPM),
     "full Balloon DCM": Case(partial(variant, integration="full"), "scans", 100, 200),
-    "stochastic DCM": Case(partial(variant, stochastic=True), "scans", 100, 200),
+    "stochastic DCM": Case(partial(variant, stochastic=True), "scans", 100, 200, SPM),
     "behavioural DCM": Case(responding, "scans", 100, 200),
-    "spectral DCM": Case(lambda regions: partial(vb.fit, *spectral.simulated(regions)), "regions", 2, 3),
-    "Q-learner": Case(lambda trials: partial(vb.fit, *learner(trials)), "trials", 50, 200, Peer("NUTS", nuts_seconds)),
+    "spectral DCM": Case(lambda regions: partial(vb.fit, *spectral.simulated(regions)), "regions", 2, 3, SPM),
+    "Q-learner": Case(lambda trials: partial(vb.fit, *learner(trials)), "trials", 50, 200, (peers.NUTS,)),
+    "Q-learner of one's own": Case(vba_learner, "trials", 50, 200, (peers.VBA_LEARNER,)),
     "Q-learners, unequal": Case(learners, "subjects", 30, 1000),
-    "drift diffusion": Case(diffusion, "trials", 100, 500),
-    "hidden states": Case(
-        lambda steps: partial(vb.fit, *hidden_states(steps)), "steps", 50, 200, Peer("VBA", vba_seconds)
-    ),
-    "GFA": Case(
-        lambda samples: partial(vb.fit, vb.gfa.GFA(2 * LATENTS), gfa_groups(samples)),
-        "samples",
-        200,
-        2000,
-        Peer("latents", latents_seconds),
-    ),
+    "drift diffusion": Case(diffusion, "trials", 100, 500, (peers.NUTS,)),
+    "hidden states": Case(hidden_states, "steps", 50, 200, (peers.VBA_STATES,)),
+    "GFA, by samples": Case(gfa, "samples", 200, 2000, (peers.LATENTS,)),
+    "GFA, by features": Case(lambda features: gfa(500, features), "features a group", 10, 50, (peers.LATENTS,)),
     "mDLAG, by trials": Case(partial(mdlag, bins=25), "trials", 30, 100),
-    "mDLAG, long trials": Case(partial(mdlag, 30, method="frequency"), "bins", 25, 50),
+    "mDLAG, long trials": Case(partial(mdlag, 30), "bins", 25, 50),
 }

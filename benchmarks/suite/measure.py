@@ -13,9 +13,10 @@ from typing import Any
 import vbjax as vb
 from benchmarks.memory import peak_megabytes
 from benchmarks.suite import families, tools
-from benchmarks.user_models import timed
+from benchmarks.timing import timed
 
 CASES = families.CASES | tools.CASES
+LONG = 60  # seconds of calls, after which a case is not called again
 ROOT = Path(__file__).parents[2]
 
 
@@ -44,19 +45,14 @@ def measure(timeout: float, **request: Any) -> dict[str, Any]:
     return json.loads(output.splitlines()[-1])
 
 
-def here(name: str, size: int, repeats: int, peer_folder: str | None = None) -> dict[str, Any]:
+def here(name: str, size: int, repeats: int, peer: str | None = None, folder: str = "") -> dict[str, Any]:
     warnings.simplefilter("ignore", vb.FitWarning)
-    if peer_folder is not None:
-        return {"peer_seconds": CASES[name].peer.seconds(size, Path(peer_folder))}
-    call, last = CASES[name].build(size), [None]
-
-    def keeping_the_last() -> None:
-        last[0] = None  # or two results would count towards the peak
-        last[0] = call()
-
-    first, warm = timed(keeping_the_last, repeats)
+    call = CASES[name].build(size)
+    if peer is not None:
+        return {"peer": peer, "peer_seconds": dict(CASES[name].peers)[peer](call, Path(folder))}
+    result, first, warm = timed(call, repeats, LONG)
     peak = peak_megabytes(tools.STATUS) if tools.STATUS.exists() else peak_megabytes()
-    return {"first": first, "warm": warm, "peak_mb": peak, "note": _outcome(last[0])}
+    return {"first": first, "warm": warm, "peak_mb": peak, "note": _outcome(result)}
 
 
 def _outcome(result: Any) -> str:

@@ -13,7 +13,7 @@ import pandas as pd
 
 import vbjax as vb
 from benchmarks import checkpoints, command_line
-from benchmarks.suite import families
+from benchmarks.suite import families, peers
 from benchmarks.suite.case import Call, Case
 from examples import laterality
 
@@ -58,8 +58,8 @@ def on_evidences(tool: Callable[..., Any], **options: Any) -> Callable[[int], Ca
     )
 
 
-def two_groups(table: pd.DataFrame) -> Any:
-    return vb.compare_groups(table, pd.Series(table.index % 2, table.index))
+def two_groups(table: pd.DataFrame, **options: Any) -> Any:
+    return vb.compare_groups(table, pd.Series(table.index % 2, table.index), **options)
 
 
 def save_and_load(study: vb.Study) -> vb.Study:
@@ -69,7 +69,7 @@ def save_and_load(study: vb.Study) -> vb.Study:
 
 def new_checkpoint(subjects: int) -> Call:
     fit, folders = families.learners(subjects), map(str, itertools.count())
-    return lambda: fit(checkpoint=next(folders))
+    return partial(lambda: fit(checkpoint=next(folders)))
 
 
 def recovery(subjects: int) -> Call:
@@ -93,20 +93,32 @@ def fit_files(count: int) -> Call:
 def run_study(_: int) -> Call:
     command("init", "study")
     folders = map(str, itertools.count())
-    return lambda: command("run", "study/study.toml", "--output", next(folders))
+    return partial(lambda: command("run", "study/study.toml", "--output", next(folders)))
 
 
 CASES = {
-    "compare, Gibbs": Case(on_evidences(vb.compare), "subjects", 12, 60),
-    "compare, variational": Case(on_evidences(vb.compare, method="variational"), "subjects", 12, 60),
+    "compare, Gibbs": Case(on_evidences(vb.compare), "subjects", 12, 60, (peers.SPM_GIBBS,)),
+    "compare, variational": Case(
+        on_evidences(vb.compare, method="variational"),
+        "subjects",
+        12,
+        60,
+        (peers.SPM_VARIATIONAL, peers.VBA_VARIATIONAL),
+    ),
     "compare groups": Case(on_evidences(two_groups), "subjects", 12, 60),
+    "compare groups, variational": Case(
+        on_evidences(two_groups, method="variational"), "subjects", 12, 60, (peers.VBA_GROUPS,)
+    ),
     "compare conditions": Case(on_study(vb.compare_conditions), "subjects", 12, 60),
-    "reduce to 28 models": Case(on_fits(vb.reduce, laterality.MODELS), "subjects", 12, 60),
-    "average parameters": Case(on_fits(vb.average_parameters), "subjects", 12, 60),
+    "compare conditions, variational": Case(
+        on_study(partial(vb.compare_conditions, method="variational")), "subjects", 12, 60, (peers.VBA_CONDITIONS,)
+    ),
+    "reduce to 28 models": Case(on_fits(vb.reduce, laterality.MODELS), "subjects", 12, 60, (peers.SPM_REDUCTION,)),
+    "average parameters": Case(on_fits(vb.average_parameters), "subjects", 12, 60, (peers.SPM_AVERAGE,)),
     "average models": Case(on_study(lambda study: vb.average_models(study.select(visit=0))), "subjects", 12, 60),
-    "PEB": Case(lambda subjects: partial(vb.peb, *group(subjects)), "subjects", 12, 60),
-    "PEB, pruning": Case(on_peb(lambda effects: effects.prune()), "subjects", 12, 60),
-    "PEB, cross-validation": Case(on_peb(lambda effects: effects.leave_one_out()), "subjects", 12, 60),
+    "PEB": Case(lambda subjects: partial(vb.peb, *group(subjects)), "subjects", 12, 60, (peers.SPM_PEB,)),
+    "PEB, pruning": Case(on_peb(vb.PEB.prune), "subjects", 12, 60, (peers.SPM_PRUNING,)),
+    "PEB, cross-validation": Case(on_peb(vb.PEB.leave_one_out), "subjects", 12, 60, (peers.SPM_CROSS_VALIDATION,)),
     "mixed effects": Case(
         on_study(lambda study: vb.mixed_effects(study.select(visit=0).fits("free"))), "subjects", 12, 60
     ),
@@ -116,7 +128,7 @@ CASES = {
     "parameter recovery": Case(recovery, "simulations", 50, 200),
     "checkpoint": Case(new_checkpoint, "subjects", 30, 1000),
     "save and load": Case(on_study(save_and_load), "subjects", 12, 60),
-    "report": Case(on_study(lambda study: vb.report(study, "report.html", overwrite=True)), "subjects", 12, 60),
+    "report": Case(on_study(partial(vb.report, path="report.html", overwrite=True)), "subjects", 12, 60),
     "vbjax fit": Case(fit_files, "files", 1, 6),
     "vbjax run": Case(run_study, "", 0, 0),
     "vbjax --help": Case(lambda _: partial(command, "--help"), "", 0, 0),

@@ -7,7 +7,7 @@ import pytest
 import scipy.io
 
 import vbjax as vb
-from benchmarks.beside_spm import FCNCHK
+from benchmarks.octave import OWN_FUNCTIONS
 from tests import support
 from tests.dcm.spectral import resting
 
@@ -110,8 +110,7 @@ def test_spm_checks_our_fits_and_runs_peb_on_them(studies, kind, tmp_path):
     study, fit = studies[kind], studies[kind][0, "model"]
     vb.io.write_dcm(study, tmp_path / "GCM.mat")
     vb.io.write_dcm(fit, tmp_path / "DCM.mat")
-    (tmp_path / "fcnchk.m").write_text(FCNCHK)
-    paths = ["--path", SPM, "--path", f"{SPM}/toolbox/spectral"]
+    paths = ["--path", SPM, "--path", f"{SPM}/toolbox/spectral", "--path", OWN_FUNCTIONS]
     run = subprocess.run(["octave", "--no-gui", "--quiet", *paths, "--eval", SCRIPT], cwd=tmp_path, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
     found, checks = scipy.io.loadmat(tmp_path / "out.mat", squeeze_me=True), vb.diagnose(fit)
