@@ -83,14 +83,19 @@ def tabulate(one_bin: Any, products: Array, steps: Array) -> tuple[Any, Array]:
     values = len(one_bin[0])
     products, steps = (jnp.where(rows < 0, -1 - rows, values + rows) for rows in (products, steps))
 
-    def multiply(index: Array, table: Any) -> Any:
-        product = row(table, products[index, 0]).after(row(table, products[index, 1]))
-        return jax.tree.map(
-            lambda rows, own: lax.dynamic_update_index_in_dim(rows, own, values + index, 0), table, product
+    def factors(table: Any, index: Array | int) -> tuple[Any, Any]:
+        return row(table, products[index, 0]), row(table, products[index, 1])
+
+    # The next factors are read after the update. Read before it, they would make XLA copy the table for each product.
+    def multiply(index: Array, carry: tuple[Any, tuple[Any, Any]]) -> tuple[Any, tuple[Any, Any]]:
+        table, (second, first) = carry
+        table = jax.tree.map(
+            lambda rows, own: lax.dynamic_update_index_in_dim(rows, own, values + index, 0), table, second.after(first)
         )
+        return table, factors(table, jnp.minimum(index + 1, len(products) - 1))
 
     table = jax.tree.map(lambda rows: jnp.pad(rows, [(0, len(products))] + [(0, 0)] * (rows.ndim - 1)), one_bin)
-    return lax.fori_loop(0, len(products), multiply, table), steps
+    return lax.fori_loop(0, len(products), multiply, (table, factors(table, 0)))[0], steps
 
 
 def walk(one_bin: Map, products: Array, steps: Array) -> Array:
