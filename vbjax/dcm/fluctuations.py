@@ -130,25 +130,35 @@ class Stochastic(NamedTuple):
         return _by_scan(jnp.where(samples.observed, logs.T, 0), design[0])
 
     def linearise(self, coordinates: Array, design: tuple[Design, Samples]) -> Linearisation:
-        slopes, (errors, variances) = jax.jacfwd(lambda at: (self._forecasts(at, design),) * 2, has_aux=True)(
-            coordinates
-        )
-        evidence, runs = jax.value_and_grad(_evidence, (0, 1), has_aux=True), design[1].runs
-        (value, (by_run, inverse)), (by_errors, by_variances) = evidence(errors, variances, design[1])
-        gradient = jnp.tensordot(by_errors, slopes[0], 3) + jnp.tensordot(by_variances, slopes[1], 2)
-        weights, sd = by_run[runs.run], jnp.sqrt(variances)[..., None]
-        of_means = (slopes[0][:, :, 0] - jnp.sum(weights[..., None] * slopes[0][:, :, 1:], axis=2)) / sd
+        """Only the series less their best confounds get a lane for each coordinate. The confounds' own columns, which
+        grow with the length of the run, go through the filter once forwards and once backwards.
+        """
+        samples, runs = design[1], design[1].runs
+
+        def evidence(at: Array) -> tuple[Array, Any]:
+            forecasts = self._forecasts(at, design)
+            value, best = _evidence(*forecasts, samples)
+            return value, (*forecasts, *best)
+
+        (value, found), gradient = jax.value_and_grad(evidence, has_aux=True)(coordinates)
+        errors, variances, weights, inverse = found
+
+        def forecast(at: Array) -> tuple[Array, Array]:
+            system = self.system(at, design[0])
+            errors, variances, _ = _filter(system, samples.observed, _left(system, samples, weights))
+            return errors[..., 0].T, variances.T
+
+        slopes, sd = jax.jacfwd(forecast)(coordinates), jnp.sqrt(variances)[..., None]
+        of_means = slopes[0] / sd
         coupling = jnp.einsum("grtc,grtp->rcp", runs.split(errors[..., 1:] / sd), runs.split(of_means))
         rows = jnp.concatenate([of_means, slopes[1] / sd**2 / np.sqrt(2)]).reshape(-1, len(coordinates))
         information = rows.T @ rows - jnp.sum(coupling.mT @ inverse @ coupling, axis=0)
-        return Linearisation((), (), (Terms(value, gradient, information),), by_run)
+        return Linearisation((), (), (Terms(value, gradient, information),), weights)
 
     def report(self, coordinates: Array, covariance: Array, weights: Array, design: tuple[Design, Samples]) -> Report:
         """The smoother's moments, given the parameters and the confound weights."""
         system, samples = self.system(coordinates, design[0]), design[1]
-        weights = weights[samples.runs.run].reshape(samples.confounds.shape)
-        left = samples.values - system.bold - jnp.sum(samples.confounds * weights, axis=-1)
-        filtered = _filter(system, samples.observed, left[..., None], with_moments=True)[2]
+        filtered = _filter(system, samples.observed, _left(system, samples, weights), with_moments=True)[2]
         means, covariances, _ = smooth(filtered)
         means, sd = means.reshape(system.path.shape), jnp.sqrt(jnp.diagonal(covariances, axis1=1, axis2=2))
         bold = system.bold + jnp.sum(system.slopes * means[:, -2:], axis=1)
@@ -159,7 +169,14 @@ class Stochastic(NamedTuple):
         size, (steps, regions, confounds) = self.mean.network.size, design[1].confounds.shape
         states, lanes = regions * (size.populations + HAEMODYNAMIC_STATES), self.log_precisions.directions.shape[1]
         table = 8 * len(design[0].values) + 4 * len(design[0].products)
-        return 8 * (lanes * (table * states**2 + 3 * steps * regions**2 * confounds) + 6 * steps * states**2)
+        by_step = (states + 4 * regions) * regions * confounds + 6 * states**2 + 6 * lanes * regions
+        return 8 * (lanes * table * states**2 + steps * by_step)
+
+
+def _left(system: System, samples: Samples, weights: Array) -> Array:
+    """One column for the filter: the data, less the path without noise and the weighted confounds."""
+    confounds = jnp.sum(samples.confounds * weights[samples.runs.run].reshape(samples.confounds.shape), axis=-1)
+    return (samples.values - system.bold - confounds)[..., None]
 
 
 def _by_scan(by_step: Array, design: Design) -> Array:
@@ -206,7 +223,7 @@ def _filter(system: System, observed: Array, columns: Array, with_moments: bool 
         )
 
     start = jnp.pad(system.settled, [(0, 0), (0, columns.shape[-1])])
-    return lax.scan(step, start, (system.rows, observed, system.slopes, columns))[1]
+    return lax.scan(jax.checkpoint(step, prevent_cse=False), start, (system.rows, observed, system.slopes, columns))[1]
 
 
 def _evidence(errors: Array, variances: Array, samples: Samples) -> tuple[Array, tuple[Array, Array]]:
