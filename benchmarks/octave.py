@@ -73,4 +73,4 @@ def vba_fit(folder: Path, case: dict[str, Any]) -> float:
         g=case["g"],
         options=options,
         dim={name: float(len(case["priors"][mean])) for name, mean in blocks.items()},
-    )["seconds"].item()
+    )["seconds"]

@@ -41,7 +41,7 @@ def _latents(call: Call, _: Path) -> float:
 
 def _on(program: str, statement: str, inputs: Callable[..., dict[str, Any]], prepare: str = "") -> Peer:
     def seconds(call: Call, folder: Path) -> float:
-        return octave.run(program, folder, statement, prepare, **inputs(*call.args))["seconds"].item()
+        return octave.run(program, folder, statement, prepare, **inputs(*call.args))["seconds"]
 
     return Peer(program, seconds)
 
