@@ -1,7 +1,7 @@
 """Runs SPM or VBA under Octave, on one thread, from a folder that the user names.
 
 Octave 7 needs a scratch copy of VBA, without the arguments 'omitnan' and 'all', and with the persistent variables of
-VBA_odeLim declared and cleared as global.
+VBA_odeLim declared and cleared as global. Comparing models needs each toolbox's spm_gamrnd compiled.
 """
 
 import os

@@ -58,7 +58,10 @@ class Effects:
         return {name: own for name, own in layout.split(vector).items() if chosen[name].any()}
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """A row per covariate and parameter, with a central interval and the probability of the mean's sign."""
+        """A row per covariate and parameter, with a central interval and the probability of the mean's sign.
+
+        An effect that every averaged model switches off has no sign, so its probability is NaN; see `inclusion`.
+        """
         table = intervals(self.posterior.vector, np.diag(self.posterior.full_covariance), level)
         table.index = pd.MultiIndex.from_product([self.covariates, self.parameters], names=["covariate", "parameter"])
         return table if self.inclusion is None else table.assign(inclusion=self.inclusion)
@@ -92,4 +95,4 @@ class Effects:
         return np.flatnonzero(np.outer(np.isin(self.covariates, covariates), chosen))
 
     def __repr__(self) -> str:
-        return self.summary().round(3).to_string(max_rows=60)
+        return self.summary().round(3).to_string(max_rows=60, na_rep="off")

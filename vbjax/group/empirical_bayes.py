@@ -133,7 +133,7 @@ class PEB(Effects):
     def __repr__(self) -> str:
         people = people_of(self.level.fits).nunique()
         visits = f" ({len(self.level.fits)} visits)" if self.level.visits > 1 else ""
-        heading = f"PEB of {people} subjects{visits}; priors: {self.priors}; F = {self.free_energy:.2f}."
+        heading = f"PEB of {people} subjects{visits}; second-level priors: {self.priors}; F = {self.free_energy:.2f}."
         text = f"{heading} {self.design.centring}\n{super().__repr__()}"
         if self.priors == "spm" and self.held_down:
             text += (
