@@ -1,7 +1,7 @@
 """Runs SPM or VBA under Octave, on one thread, from a folder that the user names.
 
 Octave 7 needs a scratch copy of VBA, without the arguments 'omitnan' and 'all', and with the persistent variables of
-VBA_odeLim declared and cleared as global. Comparing models needs each toolbox's spm_gamrnd compiled.
+VBA_odeLim declared and cleared as global. SPM's comparison of models needs spm_gamrnd compiled.
 """
 
 import os
@@ -24,6 +24,12 @@ SET_UP = {
 UNFITTED = """
 DCM = rmfield(GCM{1}, setdiff(fieldnames(GCM{1}), {'a', 'b', 'c', 'd', 'U', 'Y', 'delays', 'TE', 'options', 'n', 'v'}));
 DCM.options = rmfield(DCM.options, intersect(fieldnames(DCM.options), {'hE', 'hC'})); DCM.options.nograph = 1;
+"""
+# Octave cannot raise a vector to a sparse power, so a spectral DCM gets SPM's own prior means as full arrays.
+# SPM then saves function handles, which Octave can put only in a file of its own format.
+FULL_MEANS = """
+means = spm_dcm_fmri_priors(DCM.a, DCM.b, DCM.c, zeros(DCM.n, DCM.n, 0), DCM.options);
+DCM.options.pE = structfun(@full, means, 'UniformOutput', false); spm_get_defaults('mat.format', '-binary');
 """
 
 
@@ -50,7 +56,7 @@ def run(program: str, folder: Path, statement: str, prepare: str = "", fits: Any
 def spm_fit(folder: Path, fit: vb.Fit) -> tuple[float, float]:
     """SPM's CPU seconds and free energy for this fit's network and data, from its own start and with its own priors."""
     estimate = "spm_dcm_fmri_csd" if fit.model.spectral else "spm_dcm_estimate"
-    prepare = UNFITTED + "filter_with_a_handle();" * fit.model.stochastic
+    prepare = UNFITTED + FULL_MEANS * fit.model.spectral + "filter_with_a_handle();" * fit.model.stochastic
     result = run("SPM", folder, f"F = {estimate}(DCM).F", prepare, {0: fit})
     return float(result["seconds"]), float(result["F"])
 

@@ -73,10 +73,14 @@ class Bilinear(NamedTuple):
         neural = self.network.rates(self.network.connections(coordinates), design.values)[..., None]
         return jnp.concatenate(self._system(neural, local[:, 0], local[:, 1:]), axis=1)[..., 0] * design.bin_width
 
-    def linearise(self, coordinates: Array, design: Design) -> Linearisation:
-        epsilon, decay, transit = self.network.haemodynamics(coordinates).T
+    def one_bin(self, coordinates: Array, design: Design) -> Map:
+        """The propagator over one bin under each input value, with its derivatives."""
+        _, decay, transit = self.network.haemodynamics(coordinates).T
         generators = self._with_derivatives(self.network.connections(coordinates), decay, transit, design.values)
-        one_bin = propagators.exponentials(jax.tree.map(lambda rates: rates * design.bin_width, generators))
+        return propagators.exponentials(jax.tree.map(lambda rates: rates * design.bin_width, generators))
+
+    def linearise(self, coordinates: Array, design: Design) -> Linearisation:
+        one_bin, epsilon = self.one_bin(coordinates, design), self.network.haemodynamics(coordinates)[:, 0]
         volume, deoxyhaemoglobin = read(propagators.walk(one_bin, design.products, design.steps), design.readings)
 
         at = volume[..., 0], deoxyhaemoglobin[..., 0], jnp.broadcast_to(epsilon[:, None], design.readings.shape)
