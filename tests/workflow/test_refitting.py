@@ -6,6 +6,7 @@ import numpyro.distributions as dist
 import pytest
 
 import vbjax as vb
+from benchmarks import checkpoints
 from tests.support import DATA, line, line_data, network, recording
 
 
@@ -32,6 +33,18 @@ def test_mixed_effects_reach_the_mean_field_solution_of_vbas_case():
     for name, values in ours.items():
         np.testing.assert_allclose(values, case["independent"]["mean_field"][name], atol=1e-4, rtol=0, err_msg=name)
     assert abs(result.free_energy - case["exact_log_evidence"]) < 1
+
+
+def test_mixed_effects_settle_where_whole_steps_would_swing():
+    """Learning rates near 1 make the likelihoods far from Gaussian. The checks are the mean-field equations."""
+    fits = vb.fit_many(vb.behaviour.q_learning(), [checkpoints.read(2 * subject) for subject in range(12)])
+    result = vb.mixed_effects(fits, precision=dist.Gamma(0.5, 0.005))
+    beliefs, variances = [fit.posterior for fit in result.fits.values()], result.spread.between_subjects**2
+    gaps = np.array([own.vector - result.posterior.vector for own in beliefs])[:, result.prior.free]
+    pull = np.linalg.solve(result.prior.covariance, (result.posterior.vector - result.prior.vector)[result.prior.free])
+    np.testing.assert_allclose(gaps.sum(axis=0) / variances, pull, atol=0.02)
+    squares = (gaps**2).sum(axis=0) + np.diag(sum(own.covariance + result.posterior.covariance for own in beliefs))
+    np.testing.assert_allclose((0.005 + squares / 2) / (0.5 + 12 / 2), variances, rtol=0.01)
 
 
 def test_the_groups_prior_brings_subjects_nearer_the_truth():

@@ -3,6 +3,7 @@
 The posterior factorises over subjects, the mean and the precisions.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -35,13 +36,25 @@ class Population(NamedTuple):
             shift = _covariance(root, gain) @ (own_means.sum(axis=0) / variances)
             covariance = _covariance(root, np.diag(count / variances))
             gaps = own_means + own_covariances @ (shift / variances) - shift
-            squares = (gaps**2).sum(axis=0) + np.diag(own_covariances.sum(axis=0) + count * covariance)
-            previous, variances = variances, (prior.rate + squares / 2) / shape
+            # MacKay's form of the update counts the subjects that are well determined. The plain form has the same
+            # fixed point, and takes thousands of sweeps when few are.
+            squares, determined = (gaps**2).sum(axis=0) + count * np.diag(covariance), np.diag(gain) * variances
+            previous, variances = variances, (prior.rate + squares / 2) / (prior.shape + determined / 2)
             if np.abs(variances / previous - 1).max() < TOLERANCE:
                 break
         vector = prior.mean.vector.copy()
         vector[free] += shift
         return Population(Belief(prior.mean.layout, vector, free, covariance), shape, variances * shape)
+
+    def change_to(self, other: "Population") -> Floats:
+        """Of each mean and each log variance, in the other's posterior standard deviations."""
+        moved = (other.mean.vector - self.mean.vector)[other.mean.free] / np.sqrt(np.diag(other.mean.covariance))
+        return np.r_[moved, np.log(other.variances / self.variances) * np.sqrt(other.shape)]
+
+    def towards(self, other: "Population", share: float) -> "Population":
+        vector = self.mean.vector + share * (other.mean.vector - self.mean.vector)
+        variances = self.variances * (other.variances / self.variances) ** share
+        return Population(replace(other.mean, vector=vector), other.shape, variances * other.shape)
 
     def free_energy(self, prior: "Population", count: int) -> float:
         """What to add to the summed free energies of `count` subjects fitted under N(mean, diag(variances))."""

@@ -24,7 +24,8 @@ from vbjax.workflow.refitting import under_priors
 # The default Gamma is worth one subject, whose variance is this share of the prior's.
 DEFAULT_SHAPE, DEFAULT_RATIO = 0.5, 1 / 256
 # In posterior standard deviations. A DCM's own search stops well short of the finer one.
-TOLERANCE, DCM_TOLERANCE = 1e-4, 0.1
+TOLERANCE, DCM_TOLERANCE = 2e-3, 0.1
+SWING, SHORTENING = 0.2, 0.7  # a change that undoes this much of the last one shortens all later steps by this factor
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,7 +50,7 @@ class MixedEffects(Estimate):
 
 
 def mixed_effects(
-    fits: Any, *, parameters: Names | None = None, precision: Any = None, max_rounds: int = 32
+    fits: Any, *, parameters: Names | None = None, precision: Any = None, max_rounds: int = 64
 ) -> MixedEffects:
     """VBA's mixed effects: refit every subject under the population, update the population, and repeat.
 
@@ -75,12 +76,18 @@ def mixed_effects(
     prior = Population(base, *_gamma(precision, np.diag(base.covariance)))
     population = Population(base, np.ones(len(elements)), np.diag(base.covariance))
     current, tolerance = fits, DCM_TOLERANCE if is_dcm(first) else TOLERANCE
-    for rounds in range(1, max_rounds + 1):  # noqa: B007 (the count is reported)
+    share, change = 1.0, np.zeros(2 * len(elements))
+    for rounds in range(1, max_rounds + 1):
         parts = [
             Likelihood.of(marginal(fit.prior, elements), marginal(fit.posterior, elements), base.vector)
             for fit in current.values()
         ]
-        previous, population = population, population.updated(prior, Likelihood.stacked(parts))
+        proposed = population.updated(prior, Likelihood.stacked(parts))
+        before, change = change, population.change_to(proposed)
+        # Where likelihoods are far from Gaussian, whole steps can swing to and fro for ever.
+        if rounds > 2 and change @ before < -SWING * (before @ before):
+            share *= SHORTENING
+        population = population.towards(proposed, share)
         moments = elements, population.mean.vector[elements], np.diag(population.variances)
         priors = {own: with_marginal(own, *moments) for own in dict.fromkeys(fit.prior for fit in fits.values())}
         # Each round starts from the last one's answer, but with the user's own model, so that subjects share it.
@@ -89,7 +96,7 @@ def mixed_effects(
         current = study.fits("model")
         if failed := [name for name, fit in current.items() if np.isnan(fit.free_energy)]:
             raise ValueError(f"{some(failed)} could not be fitted under the population. {current[failed[0]].reason}")
-        if converged := _distance(previous, population) < tolerance:
+        if converged := bool(np.abs(change).max() < tolerance):
             break
     warn_of_failures(study)
     if not converged:
@@ -116,8 +123,3 @@ def _gamma(precision: Any, prior_variances: Floats) -> tuple[Floats, Floats]:
     if precision.batch_shape not in ((), ones.shape) or not ((shape > 0).all() and (rate > 0).all()):
         raise ValueError(f"precision needs a positive shape and rate, once or for each of the {len(ones)} parameters.")
     return shape * ones, rate * ones
-
-
-def _distance(before: Population, after: Population) -> float:
-    moved = (after.mean.vector - before.mean.vector)[after.mean.free] / np.sqrt(np.diag(after.mean.covariance))
-    return float(np.abs(np.r_[moved, np.log(after.variances / before.variances) * np.sqrt(after.shape)]).max())
