@@ -120,16 +120,16 @@ def growth_step(changes: dict[str, int]) -> None:
     )
 
 
-def bootstrap(sets: int = 40) -> None:
-    covered, rejected = [], []
-    for seed in range(sets):
-        case = cases.simulated([10, 10], 1, [25] * 60, seed, snr=0.2, longest_delay=40.0 * (seed % 2))
-        row = vb.fit(vb.mdlag.MDLAG(2, cases.BIN_MS), case.groups).bootstrap(100, progress=False).iloc[0]
-        covered.append(row.lower < case.delays[0, 1] - case.delays[0, 0] < row.upper)
-        rejected += [row.p_value < 0.1] * (seed % 2 == 0)
-    print(
-        f"90% intervals cover in {sum(covered)} of {sets}; p < 0.1 in {sum(rejected)} of {len(rejected)} with no delay"
-    )
+def bootstrap(sets: int = 200) -> None:
+    for trials in 12, 60:
+        covered, rejected = [], []
+        for seed in range(sets):
+            case = cases.simulated([10, 10], 1, [25] * trials, seed, snr=0.2, longest_delay=40.0 * (seed % 2))
+            row = vb.fit(vb.mdlag.MDLAG(1, cases.BIN_MS), case.groups).bootstrap(20, seed=seed, progress=False).iloc[0]
+            covered.append(row.lower < case.delays[0, 1] - case.delays[0, 0] < row.upper)
+            rejected += [row.p_value < 0.1] * (seed % 2 == 0)
+        print(f"{trials} trials: 90% intervals cover in {sum(covered)} of {sets}; ", end="")
+        print(f"p < 0.1 in {sum(rejected)} of {len(rejected)} with no delay", flush=True)
 
 
 def main() -> None:
