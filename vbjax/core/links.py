@@ -1,6 +1,7 @@
 """Links from unconstrained space to a parameter's natural units, held as plain data so that they can be saved."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,9 @@ ELEMENTWISE = {
 }
 JOINT = {"StickBreakingTransform": (), "OrderedTransform": (), "CorrCholeskyTransform": ()}
 ARGUMENTS = ELEMENTWISE | JOINT
-JOINT_DRAWS = 40_000
+JOINT_DRAWS, HERMITE_NODES = 40_000, 96
+
+_hermite_rule = cache(np.polynomial.hermite_e.hermegauss)
 
 
 def half_width(level: float) -> float:
@@ -92,7 +95,7 @@ class Link:
             draws = np.random.default_rng(0).multivariate_normal(mean.ravel(), covariance, JOINT_DRAWS)
             values = np.asarray(self(draws.reshape(-1, *mean.shape)))
             return Marginals(values.mean(0), values.std(0), *np.quantile(values, [0.5, tail, 1 - tail], axis=0))
-        nodes, weights = np.polynomial.hermite_e.hermegauss(96)
+        nodes, weights = _hermite_rule(HERMITE_NODES)
         values = np.asarray(self(mean + np.multiply.outer(np.r_[0, -width, width, nodes], sd)))
         shifts = values[3:] - values[0]
         shift = np.average(shifts, axis=0, weights=weights)

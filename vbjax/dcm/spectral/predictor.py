@@ -52,23 +52,20 @@ class Expansion(NamedTuple):
     by_laws: Array  # (frequencies, regions, 4 + regions, regions): G, by the parameters of the power laws
     directions: tuple[Array, Array, Array]  # of J, the haemodynamics and the power laws
 
-    def halves(self, turn: Array | None = None) -> Array:
-        """X @ turn, where G moves by X + X': (frequencies, real and imaginary, regions, regions, directions)."""
+    def halves(self) -> Array:
+        """X, where G moves by X + X': (frequencies, real and imaginary, regions, regions, directions)."""
         (count, regions, _), (of_rates, of_haemodynamics, of_laws) = self.spectra.shape, self.directions
-        closing = self.closing if turn is None else product(self.closing, turn)
 
         def by_rates(left: Array, right: Array) -> Array:
-            inner = stacked(product(right, closing).mT) @ of_rates.swapaxes(0, 1).reshape(regions, -1)
+            inner = stacked(product(right, self.closing).mT) @ of_rates.swapaxes(0, 1).reshape(regions, -1)
             return times(as_real(left), inner.reshape(count, 2, regions, regions, -1).swapaxes(2, 3))
 
-        def columns(parts: Array, factor: Array | None) -> Array:
-            rows = parts.reshape(count, -1, regions)
-            return stacked(rows if factor is None else product(rows, factor)).reshape(count, 2, regions, -1, regions).mT
+        def columns(parts: Array) -> Array:
+            return stacked(parts.reshape(count, -1, regions)).reshape(count, 2, regions, -1, regions).mT
 
-        own_row = columns(self.by_haemodynamics, closing)[..., None, :] * jnp.eye(regions)[:, None, :, None]
-        others = jnp.concatenate(
-            [own_row.reshape(count, 2, regions, regions, -1), columns(self.by_laws, turn)], axis=-1
-        )
+        own_row = columns(product(self.by_haemodynamics.reshape(count, -1, regions), self.closing))
+        own_row = own_row[..., None, :] * jnp.eye(regions)[:, None, :, None]
+        others = jnp.concatenate([own_row.reshape(count, 2, regions, regions, -1), columns(self.by_laws)], axis=-1)
         directions = jnp.concatenate([of_haemodynamics.reshape(3 * regions, -1), of_laws / 2])
         return self.resolvent.sum_over_changes(self.haemodynamics, by_rates) + others @ directions
 

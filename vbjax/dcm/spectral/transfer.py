@@ -16,6 +16,7 @@ from vbjax.dcm import equations
 from vbjax.dcm.spectral.matrices import inverse, product
 
 SLOWEST_DECAY = 1 / 32  # Hz
+PAIRS_PER_MODE = 3  # of matrices, by which a slow mode adds to the derivative of T
 
 
 class Haemodynamics(NamedTuple):
@@ -71,7 +72,7 @@ class Resolvent(NamedTuple):
 
     def sum_over_changes(self, haemodynamics: Haemodynamics, apply: Callable[[Array, Array], Array]) -> Array:
         """The sum of `apply(left, right)` over pairs for which dT = sum of left @ dJ @ right."""
-        total = apply(haemodynamics.response(self.points)[..., None] * self.matrices, self.matrices)
+        total = apply(*self._first_change(haemodynamics))
 
         def add(total: Array, mode: Modes) -> Array:
             pairs = self._changes_of(mode, haemodynamics)
@@ -84,6 +85,24 @@ class Resolvent(NamedTuple):
             return lax.scan(add_if_slow, total, self.modes)[0]
 
         return lax.cond(self.modes.is_slow.any(), add_all, lambda total: total, total)
+
+    @property
+    def count_of_changes(self) -> Array:
+        return 1 + PAIRS_PER_MODE * self.modes.is_slow.sum()
+
+    def change(self, haemodynamics: Haemodynamics, index: Array) -> tuple[Array, Array]:
+        """One of those pairs, for a loop that need not be differentiated."""
+
+        def of_mode() -> tuple[Array, Array]:
+            rank, pair = jnp.divmod(index - 1, PAIRS_PER_MODE)
+            mode = jax.tree.map(lambda part: part[jnp.argmax(jnp.cumsum(self.modes.is_slow) > rank)], self.modes)
+            lefts, rights = self._changes_of(mode, haemodynamics)
+            return lefts[pair], rights[pair]
+
+        return lax.cond(index == 0, lambda: self._first_change(haemodynamics), of_mode)
+
+    def _first_change(self, haemodynamics: Haemodynamics) -> tuple[Array, Array]:
+        return haemodynamics.response(self.points)[..., None] * self.matrices, self.matrices
 
     def _corrections(self, haemodynamics: Haemodynamics, values: Array) -> Array:
         """(frequencies, modes, regions): the change in each mode's part of T when its pole is moved."""
@@ -106,4 +125,4 @@ class Resolvent(NamedTuple):
         along, across = ((slopes[..., 0] + sign * slopes[..., 1]) / 2 for sign in (-1j, 1j))
         lefts = size * reduced + along * projector, size * projector, across * jnp.outer(mode.right, mode.left.conj())
         rights = jnp.stack([projector, reduced, jnp.outer(mode.right.conj(), mode.left)])
-        return jnp.stack(lefts), jnp.broadcast_to(rights[:, None], (3, *self.matrices.shape))
+        return jnp.stack(lefts), jnp.broadcast_to(rights[:, None], (PAIRS_PER_MODE, *self.matrices.shape))

@@ -12,7 +12,8 @@ from jax import Array
 
 from vbjax.core.arrays import Floats, pad
 from vbjax.dcm.spectral.features import FREQUENCIES, Spectra
-from vbjax.dcm.spectral.matrices import adjoint, as_real, inner_products, plus_adjoint, product, times, whitener
+from vbjax.dcm.spectral.information import information
+from vbjax.dcm.spectral.matrices import adjoint, product, whitener
 from vbjax.dcm.spectral.predictor import Band, Expansion
 from vbjax.inference.problem import Linearisation, Prediction, Terms
 
@@ -38,18 +39,8 @@ class Whittle(NamedTuple):
     def linearise(self, expansion: Expansion) -> Linearisation:
         """The curvature is Fisher's information, the sum of m trace(G^-1 dG G^-1 dG)."""
         (_, value, predicted), white, ratio = self._compare(expansion.spectra)
-        halves, roots = expansion.halves(adjoint(white)), jnp.sqrt(self.counts)[:, None, None]
-        identity = jnp.eye(ratio.shape[-1])
-
-        def rows_of(halves: Array, white: Array, roots: Array) -> Array:
-            changes = plus_adjoint(times(white, halves))
-            # A Hermitian matrix's real and imaginary parts are orthogonal, so their sum keeps its inner products.
-            rows = changes[:, 0] + changes[:, 1]
-            by_gains = jnp.trace(rows, axis1=1, axis2=2) * self.is_filtered / len(identity)
-            return (rows - identity[..., None] * by_gains[:, None, None]) * roots[..., None]
-
-        errors = (ratio.real - ratio.imag - identity) * roots
-        curvature, gradient = inner_products(rows_of, (halves, as_real(white), roots), errors, halves.shape[-1])
+        errors = ratio - jnp.eye(ratio.shape[-1])
+        curvature, gradient = information(expansion, white, self.counts, errors, self.is_filtered)
         return Linearisation((), (), (Terms(value, gradient, curvature),), predicted)
 
     def _compare(self, spectra: Array) -> tuple[Prediction, Array, Array]:
