@@ -111,6 +111,18 @@ def test_a_dropped_feature_is_dropped_from_new_data_too_and_shifts_no_other(drop
         fit.score(new)
 
 
+def test_new_trials_must_be_prepared_as_the_fitted_ones_were():
+    random = np.random.default_rng(0)
+    rates = np.exp(1 + np.sin(np.arange(12) / 2 + random.uniform(0, 7, (20, 1))))[..., None] * np.ones(4)
+    counts = {"a": random.poisson(rates), "b": random.poisson(rates)}
+    fit = vb.fit(vb.mdlag.MDLAG(1), vb.mdlag.prepare(counts, square_root=True))
+    roots = {name: np.sqrt(own) for name, own in counts.items()}
+    assert fit.score(vb.mdlag.prepare(counts, square_root=True)) == fit.score(roots) == pytest.approx(fit.score())
+    for new in counts, vb.mdlag.prepare(counts), vb.mdlag.prepare(counts, standardise=True):
+        with pytest.raises(ValueError, match="prepared with 'square_root', and the new data with"):
+            fit.score(new)
+
+
 def test_preprocessing():
     counts = np.random.default_rng(0).poisson([3, 0.01, 2], (30, 10, 3))
     options = {"square_root": True, "subtract_psth": True, "subtract_trial_mean": True, "standardise": True}

@@ -28,6 +28,7 @@ class Groups:
         bin_width: if the data's source states one.
         origins: if trials were cut into segments, the trial that each came from.
         dropped: how many features were removed in preparing.
+        steps: the options of `prepare` that changed the values.
     """
 
     features: dict[Hashable, tuple[Hashable, ...]]
@@ -36,6 +37,7 @@ class Groups:
     bin_width: float | None = None
     origins: tuple[int, ...] | None = None
     dropped: int = 0
+    steps: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[Hashable]:
@@ -101,6 +103,12 @@ class Groups:
     def matching(self, fitted: "Groups", was_prepared: bool) -> "Groups":
         """The groups and features of `fitted`, in its order. Preparing may drop a last feature, and leave no trace."""
         require_known(self.features, fitted.features, "group", "the new data")  # type: ignore[arg-type]
+        # Other data that bear no steps may have been simulated from the fit, or cut from its prepared trials.
+        if self.steps != fitted.steps and (self.steps or np.array_equal(self.values, self.values.round())):
+            raise ValueError(
+                f"The fitted data were prepared with {listed(fitted.steps) or 'no steps'}, and the new data with "
+                f"{listed(self.steps) or 'none'}. Pass both through vb.mdlag.prepare with the same of these options."
+            )
         places: list[int] = []
         for name, labels in fitted.features.items():
             if name not in self.features:

@@ -21,7 +21,7 @@ def prepare(data: Any, *, features_axis: int | None = None, drop_silent: bool = 
         drop_silent: whether to drop features that never change, which a fit would refuse.
     """
     if isinstance(data, Groups):
-        groups = Groups(data.features, data.values, dropped=data.dropped)
+        groups = Groups(data.features, data.values, dropped=data.dropped, steps=data.steps)
     else:
         data = by_name(data, LAYOUT)
         tables = {name: part.T if features_axis == -2 else part for name, part in data.items() if _is_table(part)}

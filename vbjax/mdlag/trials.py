@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from vbjax.core.errors import require_count
 from vbjax.gfa.groups import Groups, by_name, joined, matrix, swapped, where
 
 LAYOUT = "(trials, time, features), or a list of (time, features)"
+STEPS = "square_root", "subtract_psth", "subtract_trial_mean", "standardise"
 CLEAR = 7  # standard errors
 
 
@@ -66,7 +68,8 @@ def prepare(
         origins = np.repeat(groups.origins or range(len(lengths)), -(-lengths // segment))
         lengths = np.array([min(segment, length - first) for length in lengths for first in range(0, length, segment)])
         groups = replace(groups, origins=tuple(origins.tolist()))
-    return replace(groups, values=frozen(values), lengths=tuple(lengths.tolist()))
+    steps = (*groups.steps, *compress(STEPS, (square_root, subtract_psth, subtract_trial_mean, standardise)))
+    return replace(groups, values=frozen(values), lengths=tuple(lengths.tolist()), steps=steps)
 
 
 def _less_means(values: Floats, kinds: Any) -> Floats:
