@@ -44,13 +44,18 @@ from .workflow.checking import check as check
 from .workflow.export import to_arviz as to_arviz
 from .workflow.fitting import fit as fit
 from .workflow.fitting import fit_many as fit_many
+from .workflow.mixed import MixedEffects as MixedEffects
 from .workflow.mixed import mixed_effects as mixed_effects
+from .workflow.prior_results import PriorSearch as PriorSearch
 from .workflow.prior_search import search_priors as search_priors
 from .workflow.refitting import check_reduction as check_reduction
 from .workflow.refitting import refit as refit
+from .workflow.sampling import Samples as Samples
 from .workflow.sampling import sample as sample
 from .workflow.simulation import predict as predict
 from .workflow.simulation import simulate as simulate
+from .workflow.study_checks import StudyCheck as StudyCheck
 from .workflow.trials import fit_trials as fit_trials
+from .workflow.verdicts import Check as Check
 
 __version__: str

@@ -83,3 +83,9 @@ def test_simulation_is_seeded_and_keeps_the_design():
     np.testing.assert_array_equal(clean["y"], [3, np.nan, 7])
     with pytest.raises(ValueError, match="no value for 'base'"):
         vb.simulate(line(), {"slope": 2}, template)
+
+
+def test_a_study_that_starts_no_fit_is_refused():
+    study = vb.fit_many({"first": line()}, [line_data()])
+    with pytest.raises(ValueError, match="has none of these; its models are 'first'"):
+        vb.fit_many({"second": line()}, [line_data()], start=study)

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from vbjax.core.errors import require_count
+from vbjax.core.errors import listed, require_count
 from vbjax.core.latent import LatentModel
 from vbjax.core.study import Key, Study
 from vbjax.inference.compilation import on_cpu, usable_devices
@@ -35,6 +35,13 @@ class Request:
     data: Mapping[Hashable, Any]
     collection: Collection | None
     start: Warm | Study
+
+    def __post_init__(self) -> None:
+        if isinstance(self.start, Study) and not any(key in self.start.entries for key in self):
+            raise ValueError(
+                "The study given as start is matched by subject and model, and has none of these; its models are "
+                f"{listed(self.start.models)}."
+            )
 
     @classmethod
     def of(cls, models: Any, data: Any, start: Warm | Study) -> "Request":
