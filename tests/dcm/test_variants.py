@@ -110,6 +110,7 @@ def test_the_density_has_the_gradient_that_the_search_follows(options):
         ({"integration": "ful"}, "Did you mean 'full'"),
         ({"twostate": True}, "Did you mean 'two_state'"),
         ({"order": 4}, "only with spectral=True"),
+        ({"order": 4, "spectral": True}, 'only with priors="spm"'),
     ],
 )
 def test_bad_options_are_refused_by_name(options, message):

@@ -48,8 +48,8 @@ class Network(NamedTuple):
         places[np.arange(len(columns)), sources, targets] = 1
         chosen = axes.of(grid[columns, sources, targets])
         connections = Axes(*(pad(part, (count, *part.shape[1:])) for part in chosen))
-        by_region = np.column_stack(np.broadcast_arrays(index["epsilon"], index["decay"], index["transit"]))
-        return cls(Size(regions, 1 + two_state), connections, places, pad(columns, (count,)), axes.of(by_region))
+        haemodynamics = axes.of(haemodynamic_positions(index))
+        return cls(Size(regions, 1 + two_state), connections, places, pad(columns, (count,)), haemodynamics)
 
     def rates(self, connections: Array, values: Array) -> Array:
         """(values, sources + 1, populations, regions): of each neural state on each, and then on 1."""
@@ -72,6 +72,11 @@ class Network(NamedTuple):
 def positions(layout: Layout) -> dict[str, Any]:
     """Where each element of each parameter lies in the flat vector."""
     return layout.split(np.arange(sum(place.stop - place.start for place in layout.slices.values())))
+
+
+def haemodynamic_positions(index: dict[str, Any]) -> Any:
+    """(regions, 3), from `positions`: epsilon, decay and transit, whether the regions share them or not."""
+    return np.column_stack(np.broadcast_arrays(index["epsilon"], index["decay"], index["transit"]))
 
 
 def padded_values(values: Floats) -> Floats:

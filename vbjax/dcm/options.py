@@ -46,6 +46,8 @@ def as_fields(
 ) -> dict[str, Any]:
     """The fields of a DCM, from the options that both of its constructors take."""
     require_known(unknown, as_fields.__kwdefaults__ or {}, "option", "vb.dcm.DCM")
+    if spectral and priors != "spm" and (order, shrinkage) != (SPM_ORDER, True):
+        raise ValueError('order and shrinkage apply only with priors="spm"; the default priors fit the periodogram.')
     by_kind = {
         CHOICE: switches.by_name(choices, "choices"),
         RESPONSE_TIME: switches.by_name(response_times, "response_times"),

@@ -64,7 +64,8 @@ def _noise(fit: "DCMFit", level: float) -> Rows:
         return f"{kind}[{target}]" if target else kind, (kind, "", target, "", *map(float, marginals), np.nan, unit)
 
     for name, noise in fit.noise.items():
-        yield row("precision", name, noise.marginals(level), "1 / signal^2")
+        scale = "(log seconds)" if name in fit.model.response_names else "signal"
+        yield row("precision", name, noise.marginals(level), f"1 / {scale}^2")
     if fit.state_noise is not None:
         yield row("state_precision", "", fit.state_noise.marginals(level), "s / activity^2")
     elif fit.nuisance is not None:

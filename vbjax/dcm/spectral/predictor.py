@@ -14,7 +14,7 @@ from jax import Array, lax
 from vbjax.core.arrays import Floats
 from vbjax.core.belief import Belief
 from vbjax.dcm import equations
-from vbjax.dcm.network import VECTOR_WIDTH, Size, positions
+from vbjax.dcm.network import VECTOR_WIDTH, Size, haemodynamic_positions, positions
 from vbjax.dcm.spectral.matrices import adjoint, as_real, product, stacked, times
 from vbjax.dcm.spectral.transfer import Haemodynamics, Resolvent
 from vbjax.inference.problem import Axes, Linearisation, Prediction, search_space
@@ -96,7 +96,7 @@ class Predictor(NamedTuple):
         index = positions(prior.layout)
         places = (
             index["A"],
-            np.column_stack(np.broadcast_arrays(index["epsilon"], index["decay"], index["transit"])),
+            haemodynamic_positions(index),
             np.concatenate([index[name] for name in POWER_LAWS]),
         )
         parts = (Axes(axes.offset[place], axes.directions[place, :size]) for place in places)
