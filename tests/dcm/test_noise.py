@@ -18,7 +18,7 @@ def runs(scans=40, **options):
     """Two runs with gaps, which differ in length and in their confounds."""
     drift = pd.DataFrame({"drift": np.linspace(-1, 1, scans)})
     design = vb.dcm.design(REGIONS, scans, 2.0, events(scans), drift, inputs=INPUTS)
-    longer = vb.dcm.design(REGIONS, scans + 13, 2.0, events(scans), inputs=INPUTS, high_pass=50)
+    longer = vb.dcm.design(REGIONS, scans + 13, 2.0, events(scans), inputs=INPUTS, high_pass=scans + 10)
     data = vb.dcm.join(vb.simulate(network(), TRUTH, [design, longer], snr=1, autocorrelation=RHO, **options))
     bold = data.bold.copy()
     bold[[0, 7, 20, 21, 22, scans], 0] = bold[[scans - 1, 50], 1] = np.nan
