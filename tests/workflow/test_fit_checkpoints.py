@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import vbjax as vb
 from tests.support import REGIONS, line, line_data, network, recording
 from vbjax.io import checkpoints
-from vbjax.workflow import job
+from vbjax.workflow import identity, job
 
 GAIN = 1.0
 BOOKKEEPING = (checkpoints.LOCK, checkpoints.LATEST, checkpoints.OF_THIS_RELEASE)
@@ -159,6 +159,15 @@ def test_a_global_that_a_source_reads_is_part_of_the_model(tmp_path, monkeypatch
 
 def times_gain(value):
     return GAIN * value
+
+
+def test_subjects_of_any_length_share_one_trace_of_the_model(tmp_path, monkeypatch):
+    traced, trace = [], identity.trace
+    monkeypatch.setattr(identity, "trace", lambda *arguments: traced.append(1) or trace(*arguments))
+    data = [line_data(steps=steps) for steps in (30, 45, 60)]
+    vb.fit_many(line(), data, checkpoint=tmp_path)
+    assert len(traced) == 1
+    assert vb.fit_many(line(), data[::-1], checkpoint=tmp_path).reused == 3
 
 
 def test_a_model_that_calls_back_is_never_reused(tmp_path):

@@ -15,6 +15,7 @@ from vbjax.inference.problem import Problem, Task
 from vbjax.inference.user.tracing import CALLBACKS, trace
 
 DIGEST_BYTES = 16
+TRACED_STEPS = 2
 
 
 def digest_of(*words: object) -> str:
@@ -67,7 +68,9 @@ class Programs:
 
     def __call__(self, problem: Problem) -> str | None:
         """None if the model calls back into Python, where anything may have changed."""
-        arguments = problem.predictor, problem.variances, problem.design
+        # Every step runs the same functions, so subjects of any length share the trace of their first steps.
+        first_steps = jax.tree.map(lambda leaf: leaf[:, :TRACED_STEPS], problem.design)
+        arguments = problem.predictor, problem.variances, first_steps
         leaves, structure = jax.tree.flatten(arguments)
         form = structure, *[(leaf.shape, leaf.dtype) for leaf in leaves]
         if form not in self._traced:
