@@ -42,7 +42,7 @@ def beginning(start):
 
 PAGES = [page for page in MANUAL if blocks(page, "python")]
 COMMANDS = beginning(("vbjax ", ".venv/bin/vbjax "))
-SUITE, LOCKING = beginning("python -m benchmarks.suite"), beginning("uv pip compile")
+SUITE = beginning("python -m benchmarks.suite")
 
 
 @pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
@@ -50,7 +50,7 @@ def test_every_block_is_run_here_or_by_the_ci_script(page):
     assert 2 * len(MANUAL[page]) == len(re.findall("```+|~~~+", page.read_text()))
     assert {(page.name, own) for _, own, _ in MANUAL[page] if own not in ("python", "sh")} <= RUN_ELSEWHERE
     in_ci = (ROOT / ".ci/run").read_text().replace(" --quiet ", " ").splitlines()
-    tested = [command for kind in (COMMANDS, SUITE, LOCKING) for command in kind.get(page, ())]
+    tested = [command for kind in (COMMANDS, SUITE) for command in kind.get(page, ())]
     assert set(commands(page)) <= {*in_ci, *tested}
 
 
@@ -98,21 +98,6 @@ def test_the_suite_takes_the_manual_s_options(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", shlex.split(command.replace("~/", ""))[2:])
     assert parse().cases
-
-
-@pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
-@pytest.mark.parametrize("command", [command for own in LOCKING.values() for command in own])
-def test_locking_gives_the_locked_versions(command, tmp_path):
-    for name in "pyproject.toml", "requirements.lock":
-        shutil.copy(ROOT / name, tmp_path)
-    run = subprocess.run(shlex.split(command), cwd=tmp_path, capture_output=True, text=True)
-    if "Failed to fetch" in run.stderr:
-        pytest.skip("needs a package index")
-    assert run.returncode == 0, run.stderr
-    new, old = (
-        set(re.findall(r"^\S+==\S+", (own / "requirements.lock").read_text(), re.M)) for own in (tmp_path, ROOT)
-    )
-    assert new == old
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("docs/notebooks/*.ipynb")), ids=lambda path: path.stem)

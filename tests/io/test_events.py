@@ -63,6 +63,15 @@ def test_only_the_needed_events_must_have_times(tmp_path):
         vb.io.read_events(path, modulators=["gain"], needed=["key x gain"])
 
 
+@pytest.mark.parametrize("save", [scipy.io.savemat, partial(hdf5storage.savemat, store_python_metadata=False)])
+def test_an_only_condition_that_is_empty_gives_no_event(tmp_path, save):
+    names, onsets = np.array([["a"]], object), np.empty((1, 1), object)
+    onsets[0, 0] = np.zeros((0, 0))
+    save(str(tmp_path / "onsets.mat"), {"names": names, "onsets": onsets})
+    with pytest.raises(ValueError, match="it holds no events"):
+        vb.io.read_onsets(tmp_path / "onsets.mat", units="seconds", duration=1)
+
+
 @pytest.mark.parametrize("save", [partial(scipy.io.savemat, do_compression=True), hdf5storage.savemat])
 def test_an_onset_file_may_not_unpack_past_its_limit(tmp_path, save):
     save(str(tmp_path / "small.mat"), {"a": np.arange(3.0)})

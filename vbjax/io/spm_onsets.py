@@ -135,7 +135,9 @@ def _as_list(value: Any) -> list[Any]:
 
 def _cells(value: Any, names: Sequence[str], what: str) -> list[Any]:
     """One member for each name. The reader drops a cell of one member, and may stack those of equal length."""
-    members = [value] if len(names) == 1 else _as_list(value)
+    # Version 7.3 stores an empty array as its size, and the reader gives that back if it is a cell's only member.
+    is_empty = getattr(value, "dtype", None) == np.uint64 and value.size == 2 and not value.all()
+    members = [None if is_empty else value] if len(names) == 1 else _as_list(value)
     if len(members) != len(names):
         raise ValueError(f"it has {len(names)} names but {len(members)} cells of {what}.")
     return members
