@@ -30,7 +30,6 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--timeout", type=float, default=900, help="seconds for each measurement")
     parser.add_argument("--spm", type=Path, help="SPM's folder, to time it under Octave")
     parser.add_argument("--vba", type=Path, help="VBA's folder, prepared as benchmarks/octave.py says")
-    parser.add_argument("--peers-up-to", choices=SIZES, default="usual", help="the largest size at which peers run")
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results in the folder")
     options = parser.parse_args()
     options.cases = [name for name in CASES if any(word.lower() in name.lower() for word in options.only)]
@@ -68,12 +67,9 @@ def main() -> None:
         for size in sorted(set(map(case.size, options.sizes))):
             request = {"name": name, "size": size, "repeats": options.repeats}
             row = {"case": name, "size": size, "unit": case.unit} | measure(options.timeout, **request)
-            if size <= case.size(options.peers_up_to):
-                present = [peer.name for peer in case.peers if peer.name in peers]
-                row = with_fastest(
-                    row, [measure(options.timeout, **request, peer=own, folder=peers[own]) for own in present]
-                )
-            rows.append(row)
+            present = [peer.name for peer in case.peers if peer.name in peers and size <= case.size(peer.largest)]
+            theirs = [measure(options.timeout, **request, peer=own, folder=peers[own]) for own in present]
+            rows.append(with_fastest(row, theirs))
             table = results.tabulate(rows)
             results.write(table, machine, options.output)  # after each, so that a stopped run keeps its figures
             print(results.as_markdown(table).splitlines()[-1], flush=True)

@@ -12,6 +12,7 @@ Call = partial[Any]
 class Peer(NamedTuple):
     name: str
     seconds: Callable[[Call, Path], float]  # on the inputs of our call, from the folder that the user named for it
+    largest: str = "usual"  # of the sizes; beyond it the peer would take many minutes
 
 
 class Case(NamedTuple):

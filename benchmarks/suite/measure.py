@@ -49,7 +49,8 @@ def here(name: str, size: int, repeats: int, peer: str | None = None, folder: st
     warnings.simplefilter("ignore", vb.FitWarning)
     call = CASES[name].build(size)
     if peer is not None:
-        return {"peer": peer, "peer_seconds": dict(CASES[name].peers)[peer](call, Path(folder))}
+        (chosen,) = (own for own in CASES[name].peers if own.name == peer)
+        return {"peer": peer, "peer_seconds": chosen.seconds(call, Path(folder))}
     result, first, warm = timed(call, repeats, LONG)
     peak = peak_megabytes(tools.STATUS) if tools.STATUS.exists() else peak_megabytes()
     return {"first": first, "warm": warm, "peak_mb": peak, "note": _outcome(result)}

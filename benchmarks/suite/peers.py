@@ -34,9 +34,9 @@ def _nuts(call: Call, _: Path) -> float:
 
 
 def _latents(call: Call, _: Path) -> float:
-    """Warm, so that its import is not counted."""
+    """The quicker of two calls, so that its import is not counted; or one, if that is long."""
     model, groups = call.args
-    return timed(partial(latent_models.peer_fit, groups, model.latents), 1).warm
+    return np.fmin(*timed(partial(latent_models.peer_fit, groups, model.latents), 1, budget=10)[1:])
 
 
 def _on(program: str, statement: str, inputs: Callable[..., dict[str, Any]], prepare: str = "") -> Peer:
@@ -66,8 +66,8 @@ def _reductions(fits: Any, models: dict[Any, vb.dcm.DCM]) -> dict[str, Any]:
     return {"fits": fits, "switches": np.stack([model.b for model in models.values()], axis=-1).astype(float)}
 
 
-SPM_FIT = Peer("SPM", lambda call, folder: octave.spm_fit(folder, call())[0])
-SPM_STUDY = Peer("SPM", _spm_study)
+SPM_FIT = Peer("SPM", lambda call, folder: octave.spm_fit(folder, call())[0], "small")
+SPM_STUDY = Peer("SPM", _spm_study, "small")
 VBA_LEARNER, VBA_STATES = Peer("VBA", _vba_case("04")), Peer("VBA", _vba_case("07b"))
 NUTS, LATENTS = Peer("NUTS", _nuts), Peer("latents", _latents)
 
@@ -86,4 +86,4 @@ SPM_REDUCTION = _on(
 SPM_AVERAGE = _on("SPM", "BPA = spm_dcm_bpa(GCM, true)", _fits)
 SPM_PEB = _on("SPM", "spm_dcm_peb(GCM, M, {'A', 'B'})", _fits_and_design)
 SPM_PRUNING = _on("SPM", "spm_dcm_bmr_all(PEB)", _second_level, "PEB = spm_dcm_peb(GCM, M, {'B'});")
-SPM_CROSS_VALIDATION = _on("SPM", "spm_dcm_loo(GCM, M, {'B'})", _second_level)
+SPM_CROSS_VALIDATION = _on("SPM", "spm_dcm_loo(GCM, M, {'B'})", _second_level)._replace(largest="small")

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
@@ -78,6 +79,18 @@ def recovery(subjects: int) -> Call:
     return partial(vb.planning.recovery, model, design, subjects, progress=False)
 
 
+def read_trials(rows: int) -> Call:
+    random = np.random.default_rng(0)
+    columns = {"subject": np.arange(rows) // 200, "choice": random.choice(["left", "right"], rows)}
+    pd.DataFrame(columns | {"reward": random.integers(0, 2, rows), "rt": random.random(rows).round(4)}).to_csv("t.csv")
+    return partial(vb.io.read_table, "t.csv")
+
+
+def draw(fit: vb.Fit) -> None:
+    vb.plot.fit(fit).savefig("fit.png")
+    plt.close()
+
+
 def command(*arguments: Any) -> None:
     subprocess.run([sys.executable, "-c", COMMAND, *map(str, arguments)], capture_output=True, check=True)
 
@@ -127,6 +140,8 @@ CASES = {
     "check by sampling": Case(lambda trials: partial(vb.check, vb.fit(*families.learner(trials))), "trials", 50, 200),
     "parameter recovery": Case(recovery, "simulations", 50, 200),
     "checkpoint": Case(new_checkpoint, "subjects", 30, 1000),
+    "read a table": Case(read_trials, "rows", 1000, 12_000),
+    "plot a DCM": Case(lambda scans: partial(draw, families.one_dcm(4, scans)()), "scans", 100, 200),
     "save and load": Case(on_study(save_and_load), "subjects", 12, 60),
     "report": Case(on_study(partial(vb.report, path="report.html", overwrite=True)), "subjects", 12, 60),
     "vbjax fit": Case(fit_files, "files", 1, 6),
