@@ -14,14 +14,14 @@ import numpy as np
 from jax import Array, lax
 
 from vbjax.core.arrays import Floats
-from vbjax.dcm import equations
+from vbjax.dcm import equations, kalman
 from vbjax.dcm.predictor import Bilinear, Design, Report
 from vbjax.dcm.propagators import HAEMODYNAMIC_STATES, row, tabulate
 from vbjax.dcm.recording import Recording
-from vbjax.inference.curvature import invert, sweep
+from vbjax.inference.curvature import sweep
 from vbjax.inference.problem import CONFOUND_PRECISION, Axes, Linearisation, Prediction, Terms
 from vbjax.inference.runs import Runs, block_with_shared_columns
-from vbjax.inference.smoothing import Moments, smooth
+from vbjax.inference.smoothing import smooth
 
 TAYLOR_ORDER, SQUARINGS = 6, 4  # good to 1e-5 for rates of up to 4 per bin
 SETTLING_TIME, SETTLING_SQUARINGS = 64.0, 9  # s before a run
@@ -85,6 +85,9 @@ class System(NamedTuple):
     slopes: Array  # (steps, 2, regions): by v and q
     variances: Array  # (regions,): of the measurement noise
 
+    def filtering(self, columns: Array) -> kalman.Filter:
+        return kalman.Filter(self.table.flow, self.table.spread, self.settled, self.slopes, self.variances, columns)
+
 
 class Stochastic(NamedTuple):
     """Its design is the bilinear model's and the `Samples`."""
@@ -115,7 +118,7 @@ class Stochastic(NamedTuple):
         steps, regions = samples.observed.shape
         confounds = (np.eye(regions)[..., None] * samples.confounds[:, :, None]).reshape(steps, regions, -1)
         columns = jnp.concatenate([(samples.values - system.bold)[..., None], confounds], axis=-1)
-        errors, variances, _ = _filter(system, samples.observed, columns)
+        errors, variances, _ = kalman.forecasts(system.filtering(columns), system.rows, samples.observed)
         return errors.swapaxes(0, 1), variances.T
 
     def predict(self, coordinates: Array, design: tuple[Design, Samples]) -> Prediction:
@@ -143,13 +146,15 @@ class Stochastic(NamedTuple):
         (value, found), gradient = jax.value_and_grad(evidence, has_aux=True)(coordinates)
         errors, variances, weights, inverse = found
 
-        def forecast(at: Array) -> tuple[Array, Array]:
+        def filtering(at: Array) -> tuple[kalman.Filter, tuple[kalman.Filter, Array]]:
             system = self.system(at, design[0])
-            errors, variances, _ = _filter(system, samples.observed, _left(system, samples, weights))
-            return errors[..., 0].T, variances.T
+            given = system.filtering(_left(system, samples, weights))
+            return given, (given, system.rows)
 
-        slopes, sd = jax.jacfwd(forecast)(coordinates), jnp.sqrt(variances)[..., None]
-        of_means = slopes[0] / sd
+        changes, (given, walk) = jax.jacfwd(filtering, has_aux=True)(coordinates)
+        slopes = [part.swapaxes(0, 1) for part in kalman.derivatives(given, changes, walk, samples.observed)]
+        sd = jnp.sqrt(variances)[..., None]
+        of_means = slopes[0][:, :, 0] / sd
         coupling = jnp.einsum("grtc,grtp->rcp", runs.split(errors[..., 1:] / sd), runs.split(of_means))
         rows = jnp.concatenate([of_means, slopes[1] / sd**2 / np.sqrt(2)]).reshape(-1, len(coordinates))
         information = rows.T @ rows - jnp.sum(coupling.mT @ inverse @ coupling, axis=0)
@@ -158,7 +163,8 @@ class Stochastic(NamedTuple):
     def report(self, coordinates: Array, covariance: Array, weights: Array, design: tuple[Design, Samples]) -> Report:
         """The smoother's moments, given the parameters and the confound weights."""
         system, samples = self.system(coordinates, design[0]), design[1]
-        filtered = _filter(system, samples.observed, _left(system, samples, weights), with_moments=True)[2]
+        given = system.filtering(_left(system, samples, weights))
+        filtered = kalman.forecasts(given, system.rows, samples.observed, with_moments=True)[2]
         means, covariances, _ = smooth(filtered)
         means, sd = means.reshape(system.path.shape), jnp.sqrt(jnp.diagonal(covariances, axis1=1, axis2=2))
         bold = system.bold + jnp.sum(system.slopes * means[:, -2:], axis=1)
@@ -189,41 +195,6 @@ def _dense(generator: Array) -> tuple[Array, Array]:
     )
     own = own[:, None] * np.eye(generator.shape[-1])[:, None]
     return jnp.concatenate([part.reshape(-1, drive.size) for part in (neural, own)]).T, drive.ravel()
-
-
-def _filter(system: System, observed: Array, columns: Array, with_moments: bool = False) -> tuple[Array, Array, Any]:
-    """Filters each of `columns` (steps, regions, columns). Regions update in turn, so nothing is inverted."""
-    size, regions = len(system.settled), len(system.variances)
-
-    def step(known: Array, now: tuple[Array, ...]) -> tuple[Array, Any]:
-        """`known` is the fluctuations' covariance, and beside it their mean under each column."""
-        index, seen, slopes, values = now
-        errors, variances = [], []
-        for region in range(regions):
-            volume, deoxyhaemoglobin = size - 2 * regions + region, size - regions + region
-            forecast = slopes[0, region] * known[volume] + slopes[1, region] * known[deoxyhaemoglobin]
-            variance = slopes[0, region] * forecast[volume] + slopes[1, region] * forecast[deoxyhaemoglobin]
-            variances.append(jnp.where(seen[region], variance + system.variances[region], 1))
-            error = jnp.where(seen[region], jnp.pad(values[region], (size, 0)) - forecast, 0)
-            known -= error[:size, None] / variances[-1] * error
-            errors.append(error[size:])
-
-        flow, _, spread = row(system.table, index)
-        moved = flow @ known
-        # Only a restart forgets everything.
-        covariance = moved[:, :size] @ flow.T + jnp.where(flow.any(), spread, system.settled)
-        covariance, moments = (covariance + covariance.T) / 2, None
-        if with_moments:
-            gain = moved[:, :size].T @ invert(covariance)[0]
-            moments = Moments(known[:, size], known[:, :size], moved[:, size], covariance, gain)
-        return jnp.concatenate([covariance, moved[:, size:]], axis=1), (
-            jnp.stack(errors),
-            jnp.stack(variances),
-            moments,
-        )
-
-    start = jnp.pad(system.settled, [(0, 0), (0, columns.shape[-1])])
-    return lax.scan(jax.checkpoint(step, prevent_cse=False), start, (system.rows, observed, system.slopes, columns))[1]
 
 
 def _evidence(errors: Array, variances: Array, samples: Samples) -> tuple[Array, tuple[Array, Array]]:
