@@ -1,8 +1,8 @@
-"""The variants of task DCM: python -m benchmarks.dcm_variants {speed,noise,balloon} [FOLDER]
+"""The variants of task DCM: python -m benchmarks.dcm_variants {behavioural,noise,balloon} [REFERENCE_FOLDER]
 
-speed:   beside SPM under Octave. FOLDER holds the fits that `spm_variants.m` saves, as VARIANT.mat.
-noise:   the cost of an iteration with AR(1) noise and with white noise. FOLDER is the reference folder.
-balloon: the full Balloon model against the bilinear one on the laterality subjects. FOLDER is the reference folder.
+behavioural: VBA's demonstration, beside the time that is stored with it. It needs no folder.
+noise:       the cost of an iteration with AR(1) noise and with white noise.
+balloon:     the full Balloon model against the bilinear one on the laterality subjects.
 """
 
 import sys
@@ -12,27 +12,19 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import scipy.io
 
 import vbjax as vb
 from benchmarks import action_study, laterality, vba_behavioural_dcm
 from benchmarks.timing import timed
 
 
-def speed(folder: Path) -> None:
-    cases = {}
-    for path in sorted(folder.glob("*.mat")):
-        stored, theirs = vb.io.read_dcm(path), scipy.io.loadmat(path, variable_names=["seconds"])["seconds"].item()
-        cases[path.stem] = stored.model, stored.data, theirs, stored.fit.free_energy
+def behavioural() -> None:
     case, model, data = vba_behavioural_dcm.load()
-    cases["behavioural"] = model, data, case["vba_default"]["cpu_seconds"], case["vba_default"]["F"]
-    for name, (model, data, theirs, evidence) in cases.items():
-        fit, first, warm = timed(partial(vb.fit, model, data), 3)
-        print(
-            f"{name}: first {first:.1f} s, warm {warm:.3f} s, Octave {theirs:.0f} s, ratio {theirs / warm:.0f}; "
-            f"{fit.iterations} iterations; F {fit.free_energy:.3f} against {evidence:.3f}",
-            flush=True,
-        )
+    (fit, first, warm), theirs = timed(partial(vb.fit, model, data), 3), case["vba_default"]
+    print(
+        f"first {first:.1f} s, warm {warm:.3f} s, VBA {theirs['cpu_seconds']:.0f} s, ratio "
+        f"{theirs['cpu_seconds'] / warm:.0f}; F {fit.free_energy:.3f} against {theirs['F']:.3f}"
+    )
 
 
 def noise(reference: Path) -> None:
@@ -72,4 +64,4 @@ def balloon(reference: Path) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", vb.FitWarning)
-    {"speed": speed, "noise": noise, "balloon": balloon}[sys.argv[1]](Path(sys.argv[2]))
+    {"behavioural": behavioural, "noise": noise, "balloon": balloon}[sys.argv[1]](*map(Path, sys.argv[2:]))

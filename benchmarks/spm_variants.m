@@ -1,5 +1,5 @@
 function spm_variants(variant, file)
-% Simulates three regions with SPM, fits them with SPM, and saves the fit with its CPU time.
+% Simulates three regions with SPM, fits them with SPM, and saves the fit: the source of the files in tests/data.
 % variant is 'two_state', 'nonlinear' or 'stochastic'. SPM and octave_functions must be on Octave's path.
 warning('off', 'all'); spm_get_defaults('cmdline', true); randn('seed', 1);
 scans = 150; tr = 2; time = (0:16 * scans - 1)' * tr / 16;

@@ -149,8 +149,8 @@ def average_parameters(fits: Any) -> Estimate:
     fits = by_subject(fits)
     shared_elements(fits, None)
     (reference, prior), *_ = ((subject, fit.prior) for subject, fit in fits.items())
-    for subject, fit in fits.items():
-        if not (np.allclose(fit.prior.vector, prior.vector) and np.allclose(fit.prior.covariance, prior.covariance)):
+    for own, subject in {fit.prior: subject for subject, fit in reversed(fits.items())}.items():
+        if not (np.allclose(own.vector, prior.vector) and np.allclose(own.covariance, prior.covariance)):
             raise ValueError(f"The fits of {reference!r} and {subject!r} have different priors.")
     parts = [Likelihood.of(prior, fit.posterior, prior.vector) for fit in fits.values()]
     joint = Likelihood(*(terms.sum(axis=0) for terms in Likelihood.stacked(parts)))
