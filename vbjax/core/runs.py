@@ -49,7 +49,7 @@ def per_run_prior(prior: Belief, names: Collection[str], runs: int) -> tuple[Bel
     layout = Layout(shapes, prior.layout.links)
     origin = layout.join(places).astype(int)
     run = layout.join({name: np.indices(shape)[0] if name in names else 0 for name, shape in shapes.items()})
-    covariance = prior.full_covariance[np.ix_(origin, origin)] * (run[:, None] == run)
+    covariance = prior.covariance_of(origin) * (run[:, None] == run)
     positions = layout.split(np.arange(len(origin)))
     by_run = [{name: at[index] if name in names else at for name, at in positions.items()} for index in range(runs)]
     return Belief.from_full(layout, prior.vector[origin], covariance), np.array(

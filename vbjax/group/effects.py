@@ -62,7 +62,7 @@ class Effects:
 
         An effect that every averaged model switches off has no sign, so its probability is NaN; see `inclusion`.
         """
-        table = intervals(self.posterior.vector, np.diag(self.posterior.full_covariance), level)
+        table = intervals(self.posterior.vector, self.posterior.variances, level)
         table.index = pd.MultiIndex.from_product([self.covariates, self.parameters], names=["covariate", "parameter"])
         return table if self.inclusion is None else table.assign(inclusion=self.inclusion)
 

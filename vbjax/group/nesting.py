@@ -110,7 +110,7 @@ def aligned(belief: Belief, layout: Layout, per_run: Collection[str] = ()) -> Be
     copy = layout.join(
         {name: _copy_numbers(shape, origins[name].size) * (name in per_run) for name, shape in layout.shapes.items()}
     )
-    covariance = belief.full_covariance[np.ix_(order, order)] * (copy[:, None] == copy)
+    covariance = belief.covariance_of(order) * (copy[:, None] == copy)
     return Belief.from_full(layout, layout.join(means), covariance)
 
 

@@ -71,7 +71,7 @@ class Reduction(Mapping[Hashable, Estimate]):
     def __getitem__(self, name: Hashable) -> Estimate:
         prior, full = self.priors[name], self.full.prior
         shift, covariance = self._likelihood.posterior(
-            (prior.vector - full.vector)[full.free], prior.full_covariance[np.ix_(full.free, full.free)]
+            (prior.vector - full.vector)[full.free], prior.covariance_of(full.free)
         )
         places, vector = np.searchsorted(full.free, prior.free), prior.vector.copy()
         vector[prior.free] = full.vector[prior.free] + shift[places]

@@ -87,7 +87,7 @@ def _structure(fit: Any, name: str, coordinates: Places) -> dict[str, Any]:
         return as_structure(prior.layout.split(vector), inputs, model.spectral)
 
     switches = {field: getattr(model, field.lower()) for field in "ABCD" if field != "D" or model.d is not None}
-    variances = np.diag(posterior.full_covariance)
+    variances = posterior.variances
     distance = np.abs(posterior.vector - prior.vector) if model.spectral else np.abs(posterior.vector) - prior.vector
     estimated_by = fit.settings.get("estimated_by", f"vbjax {vbjax.__version__}")
     dcm: dict[str, Any] = {

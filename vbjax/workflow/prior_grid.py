@@ -127,7 +127,7 @@ def _is_free(fits: Sequence[Fit], name: str) -> bool:
 def _scaled(prior: Belief, name: str, factor: float) -> tuple[Change, ...]:
     """One change if the elements share a variance, and otherwise one for each."""
     chosen = elements(prior, name)
-    variances = (np.diag(prior.full_covariance)[chosen] * factor).tolist()
+    variances = (prior.variances[chosen] * factor).tolist()
     if len(set(variances)) == 1:
         return ((name, None, variances[0]),)
     return tuple((prior.layout.labels[at], None, variance) for at, variance in zip(chosen, variances, strict=True))

@@ -127,10 +127,7 @@ def findings(fit: Fit, log_evidence: float, sampled: Belief, elsewhere: float, l
     if (factors := np.maximum(ratios, 1 / ratios)).max() > SD_RATIO:
         found["widths"] = f"Intervals are {_times(ratios)}: {_worst(labels, factors, SD_RATIO)}."
     directions = fit.prior.principal_axes[0]
-    within = (
-        directions.T @ own.full_covariance[np.ix_(fit.prior.free, fit.prior.free)] @ directions
-        for own in (sampled, laplace)
-    )
+    within = (directions.T @ own.covariance_of(fit.prior.free) @ directions for own in (sampled, laplace))
     ratios = np.sqrt(np.abs(eigvalsh(*within)))
     if np.abs(np.log(ratios)).max() > np.log(COMBINATION_RATIO):
         found["shape"] = (
